@@ -1,0 +1,3 @@
+from compilebench.cli.main import main
+
+main()

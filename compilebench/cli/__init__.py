@@ -1,0 +1,1 @@
+"""The commands, one file each. They parse and print, nothing else."""

@@ -1,0 +1,32 @@
+"""compilebench show"""
+
+from pathlib import Path
+
+import click
+
+from compilebench.errors import unknown
+
+
+@click.command()
+@click.argument("path", metavar="RUN", type=click.Path(path_type=Path))
+@click.argument("case", required=False)
+def show(path: Path, case: str | None) -> None:
+    """Show a run, or all that is known of one case.
+
+    CASE is a case id, a model's name, or any part of an id.
+    """
+    from compilebench.runs import folder
+    from compilebench.views import detail, terminal
+
+    run = folder.read(path)
+    console = terminal.console()
+    if case is None:
+        terminal.say(console, "\n".join(detail.environment_lines(run.manifest.environment)))
+        terminal.print_summary(console, run)
+        return
+    results = run.results
+    matches = [result for result in results if case in (result.case.id, result.case.name)]
+    matches = matches or [result for result in results if case.lower() in result.case.id.lower()]
+    if not matches:
+        raise unknown("case", case, (result.case.name for result in results))
+    terminal.say(console, "\n\n".join("\n".join(detail.case_lines(result, run)) for result in matches))

@@ -1,0 +1,34 @@
+"""Puts malloc in a known state.
+
+With glibc's defaults, large tensors are mapped and unmapped on every call until something happens to
+grow the heap. Eager allocates more, so it pays more page faults, and the speedup depends on history.
+"""
+
+import ctypes
+import os
+import platform
+import re
+
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
+PRELOADED = re.compile(r"jemalloc|tcmalloc|mimalloc|tbbmalloc")
+GLIBC_SETTINGS = ("MALLOC_MMAP_MAX_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
+FIXED = "glibc, heap never trimmed or mapped"
+
+
+def describe() -> str:
+    if preloaded := PRELOADED.search(os.environ.get("LD_PRELOAD", "")):
+        return f"{preloaded[0]}, preloaded"
+    if platform.libc_ver()[0] != "glibc":
+        return "system"
+    if os.environ.keys() & GLIBC_SETTINGS or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", ""):
+        return "glibc, tuned by the environment"
+    return FIXED
+
+
+def fix() -> None:
+    """Keep freed memory in the heap, unless the user chose an allocator or its settings."""
+    if describe() == FIXED:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)

@@ -1,0 +1,97 @@
+"""`compilebench.check`: the same check as a sweep's, in the caller's own process."""
+
+import contextlib
+import copy
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from compilebench.case import USER_SUITE, Case, Dtype
+from compilebench.errors import UserError
+from compilebench.measure import backends, internals
+from compilebench.measure.check.walk import tensors_in
+from compilebench.measure.devices import seed_everything
+from compilebench.measure.pipeline import Host, Pipeline
+from compilebench.measure.workload import Workload
+from compilebench.result import Result
+
+
+def check(
+    model: Callable[..., Any],
+    inputs: object = None,
+    *later_inputs: object,
+    backend: backends.Backend = "inductor",
+    training: bool = False,
+    dtype: Dtype = "native",
+    dynamic: bool = False,
+    seed: int = 0,
+) -> Result:
+    """Compile `model` and say whether it behaves as it does eagerly.
+
+    `inputs` and each of `later_inputs` are one call's arguments, as a tuple or a dict. Without
+    `inputs`, `model` is a function of no arguments that returns `(model, inputs, *later_inputs)`.
+
+    The model, the inputs, torch's settings and the random generators are left as they were.
+    Dynamo's in-memory cache is reset, so anything compiled earlier compiles again on its next call.
+    """
+    with _settings_kept():
+        try:
+            resolved = backends.resolve(backend) if isinstance(backend, str) else backend
+            build = _builder(model, inputs, later_inputs, seed)
+            workload = build() if inputs is None else Workload.of(model, (inputs, *later_inputs))
+        except UserError as error:
+            raise ValueError(str(error)) from error.__cause__
+        devices = {str(tensor.device) for tensor in tensors_in((workload.model, workload.calls))} - {"cpu"}
+        case = Case(
+            suite=USER_SUITE,
+            name=getattr(model, "__name__", type(model).__name__),
+            backend=backend
+            if isinstance(backend, str)
+            else getattr(backend, "__name__", type(backend).__name__),
+            mode="training" if training else "inference",
+            dtype=dtype,
+            device=min(devices, default="cpu"),
+            dynamic=dynamic,
+            threads=torch.get_num_threads(),
+            seed=seed,
+        )
+        return Pipeline(case, build, resolved, timed=False, host=Host()).run(workload)
+
+
+def _builder(
+    model: Any, inputs: object, later_inputs: tuple[object, ...], seed: int
+) -> Callable[[], Workload]:
+    def build() -> Workload:
+        seed_everything(seed)
+        return Workload.built_by(model)
+
+    def duplicate() -> Workload:
+        try:
+            return copy.deepcopy(Workload.of(model, (inputs, *later_inputs)))
+        except Exception as error:
+            raise UserError(
+                f"the model can be neither rewound nor copied ({error}). Pass a function that builds it."
+            ) from error
+
+    if inputs is None and isinstance(model, torch.nn.Module):
+        raise UserError("give the model's inputs, or pass a function that returns (model, inputs)")
+    return build if inputs is None else duplicate
+
+
+@contextlib.contextmanager
+def _settings_kept() -> Iterator[None]:
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with (
+            torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()),
+            internals.distribution_validation_kept(),
+            torch.inference_mode(False),
+        ):
+            yield
+    finally:
+        internals.reset_compiler()
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,0 +1,1 @@
+"""The verdict: run the same calls several ways, observe everything, and compare."""

@@ -1,0 +1,143 @@
+"""Two other ways to run a model's arithmetic: in more precision, and with slightly wrong operands."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from compilebench.measure.internals import TorchDispatchMode, tree_map_only, written_arguments
+
+HALF = (torch.float16, torch.bfloat16)
+FLOATS = (*HALF, torch.float32, torch.float64)
+CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds its whole batch at once
+
+# Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
+INEXACT = re.compile(
+    r"""_?( (add|badd|addb)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*norm.* | .*softmax | .*attention.*
+        | (nan|cum)?sum | mean | var | std | (var|std)_mean | (cum)?prod | log.*exp | .*avg_pool.d | .*rnn.* | .*dist.*
+        | upsample_(bi|tri)?(linear|cubic).* | grid_sampler.* | index_add | scatter_(add|reduce) | embedding_bag.*
+        | exp | expm1 | exp2 | log | log1p | log2 | log10 | pow | rsqrt | a?(sin|cos|tan)h? | atan2 | erf.* | lerp
+        | sigmoid | log_sigmoid.* | gelu | silu | mish | elu | softplus | hardswish | hardsigmoid | addc(mul|div)
+        | linalg_.* | fft_.* | special_.* | .*_loss.* | binary_cross_entropy.*
+        )_?""",
+    re.VERBOSE,
+)
+# Correctly rounded, so only inexact in 16 bits, where a fused kernel skips the rounding between them.
+BASIC = re.compile(r"(add|r?sub|mul|div|reciprocal|sqrt)_?")
+
+
+def widened(dtype: torch.dtype, wide: torch.dtype) -> torch.dtype:
+    if dtype == torch.complex64:
+        return wide.to_complex()
+    return torch.promote_types(dtype, wide) if dtype in FLOATS else dtype
+
+
+class _Arithmetic(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not hasattr(func, "overloadpacket") or func.is_view:  # torch.cond and its kind have no packet
+            return func(*args, **(kwargs or {}))
+        return self.run(func, func.overloadpacket.__name__, args, kwargs or {})
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class Wider(_Arithmetic):
+    """Computes in `wide` even where the model asks for less, as `x.float()` does.
+
+    Random numbers depend on the dtype that they are drawn in, so those are drawn in `narrow`.
+    """
+
+    def __init__(self, wide: torch.dtype, narrow: torch.dtype) -> None:
+        super().__init__()
+        self._wide = wide
+        self._narrow = narrow
+        self._default = torch.get_default_dtype()
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[None]:
+        torch.set_default_dtype(self._wide)
+        try:
+            with self:
+                yield
+        finally:
+            torch.set_default_dtype(self._default)
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if torch.Tag.nondeterministic_seeded in func.tags and not INEXACT.fullmatch(name):
+            return self._draw(func, args, kwargs)
+        written = written_arguments(func)
+        args = [value if key in written else self._widen(value) for key, value in enumerate(args)]
+        kwargs = {key: value if key in written else self._widen(value) for key, value in kwargs.items()}
+        if name == "convolution" and len(args[0]) > CONVOLUTION_CHUNK:
+            return torch.cat([func(part, *args[1:]) for part in args[0].split(CONVOLUTION_CHUNK)])
+        return func(*args, **kwargs)
+
+    def _widen(self, value: Any) -> Any:
+        if isinstance(value, torch.dtype):
+            return widened(value, self._wide)
+        if isinstance(value, list | tuple):
+            return [self._widen(item) for item in value]
+        return value.to(widened(value.dtype, self._wide)) if isinstance(value, torch.Tensor) else value
+
+    def _draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        def narrow(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.to(self._narrow) if tensor.dtype == self._wide else tensor
+
+        narrow_args, kwargs = tree_map_only(torch.Tensor, narrow, (args, kwargs))
+        if kwargs.get("dtype") == self._wide:
+            kwargs["dtype"] = self._narrow
+        torch.set_default_dtype(self._default)
+        try:
+            drawn = func(*narrow_args, **kwargs)
+        finally:
+            torch.set_default_dtype(self._wide)
+        if 0 in written_arguments(func):
+            return args[0].copy_(drawn)
+        return tree_map_only(torch.Tensor, self._widen, drawn)
+
+
+def jitter_ulps(dtype: torch.dtype) -> int:
+    """Well beyond what rounding does, except in 16 bits, where one ulp is already near 1%."""
+    return 1 if dtype in HALF else 64
+
+
+class Jitter(_Arithmetic):
+    """Moves each operand of each inexact operator by a few ulps.
+
+    Two runs with one seed and opposite signs bracket the plain run. Any ReLU, tie or threshold
+    that rounding could tip is then tipped in one of them. Exact operations are left exact, so
+    that a wrong tie-break or a wrong rounding of 0.5 is not excused.
+    """
+
+    def __init__(self, seed: int, sign: int, basic_too: bool) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(seed)
+        self._sign = sign
+        self._basic = FLOATS if basic_too else HALF
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        dtypes = FLOATS if INEXACT.fullmatch(name) else self._basic if BASIC.fullmatch(name) else ()
+        if dtypes:
+            # Batch norm updates its statistics without saying so in its schema.
+            operands = 1 if "norm" in name else 3
+            written = written_arguments(func)
+            args = [
+                self._move(value)
+                if position < operands and position not in written and getattr(value, "dtype", None) in dtypes
+                else value
+                for position, value in enumerate(args)
+            ]
+        return func(*args, **kwargs)
+
+    def _move(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout != torch.strided or tensor.is_nested:
+            return tensor
+        reach = jitter_ulps(tensor.dtype) * torch.finfo(tensor.dtype).eps
+        moves = torch.empty(tensor.shape, dtype=torch.float32, device="cpu")
+        moves.uniform_(-1.5, 1.5, generator=self._generator)
+        return tensor * moves.to(tensor.device, tensor.dtype).mul_(self._sign * reach).add_(1)

@@ -1,0 +1,157 @@
+"""Gathers the evidence for a verdict, and no more of it than the verdict needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from compilebench.case import Case
+from compilebench.measure.check.arithmetic import HALF, Jitter
+from compilebench.measure.check.baseline import Baseline, Difference, Judgement
+from compilebench.measure.check.lanes import CallError, Lanes, Rebuild, Trace
+from compilebench.measure.check.observe import Role
+from compilebench.measure.check.power import Power, assess
+from compilebench.measure.check.script import FRESH_DATA
+from compilebench.measure.check.walk import tensors_in
+from compilebench.measure.devices import is_out_of_memory
+from compilebench.measure.workload import Workload
+from compilebench.result import Status
+from compilebench.text import describe
+
+JITTER_ROUNDS = 3  # before a difference is called a fault
+SUSPICIOUS_ULPS = 1e4  # a check this blunt suggests that eager is not deterministic
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    reason: str
+    error_ratio: float
+    sensitivity: float | None
+    notes: tuple[str, ...]
+
+
+class Checker:
+    def __init__(self, case: Case, workload: Workload, rebuild: Rebuild | None) -> None:
+        """Runs eager. Raises `CallError` if it fails on the user's own calls."""
+        self._notes: list[str] = []
+        refused: frozenset[str] = frozenset()
+        while True:
+            self.lanes = Lanes(case, workload, rebuild, refused)
+            try:
+                self._eager = self.lanes.eager()
+                break
+            except CallError as error:
+                addition = self.lanes.script.origins[error.index]
+                if addition is None or is_out_of_memory(error.cause):
+                    raise
+                refused |= {addition}
+                self._notes.append(f"not checked on {addition}: eager raised {error}")
+        self._inputs_vary = FRESH_DATA not in refused and bool(tensors_in(workload.calls[0]))
+        self._rounds = 0
+        self._reran = False
+        self.reference = "eager"
+
+    def establish(self, fits: Callable[[float], bool]) -> None:
+        """Find out what is right. `fits` says whether some multiple of eager's memory can be had."""
+        precision = self.lanes.precision
+        why_not = ""
+        for wide in (
+            () if precision == torch.float64 else (torch.float64, torch.float32)[: 1 + (precision in HALF)]
+        ):
+            if not (why := self._try_reference(wide, fits)):
+                self.reference = str(wide).removeprefix("torch.")
+                break
+            why_not = why_not or why
+        else:
+            self.baseline = Baseline(self._eager, self.lanes.changed(self._eager), None, precision)
+        if why_not:
+            self._notes.append(f"the reference is {self.reference}, because float64 {why_not}")
+        if self.reference == "eager" or self.lanes.case.training:
+            self._jitter()
+        sensitivity = self._power().sensitivity or 0
+        if self.reference == "eager" or (
+            not self.lanes.case.training and sensitivity > SUSPICIOUS_ULPS * torch.finfo(precision).eps
+        ):
+            self._rerun()
+
+    def verdict(self, trace: Trace, call_name: str | None = None) -> Verdict:
+        judgement = self.baseline.judge(trace)
+        while judgement.differences and self._look_closer(judgement):
+            judgement = self.baseline.judge(trace)
+        power = self._power()
+
+        def explain(difference: Difference) -> str:
+            return f"{call_name or f'call {difference.call + 1}'}, {difference.key.name}: {difference.what}"
+
+        unjudged_outputs = [item for item in judgement.unjudged if item.key.role is Role.OUTPUT]
+        if judgement.differences:
+            status, reason = Status.FAIL_ACCURACY, explain(judgement.differences[0])
+        elif unjudged_outputs:
+            status, reason = (
+                Status.INCONCLUSIVE,
+                f"{explain(unjudged_outputs[0])}, but eager itself varies there",
+            )
+        elif power.blind_because:
+            status, reason = Status.INCONCLUSIVE, power.blind_because
+        else:
+            status, reason = Status.PASS, ""
+        lists = {
+            "strides differ from eager's": judgement.strides,
+            "differs only at ties": judgement.ties,
+            "not compared, because eager itself varies": {item.key.name for item in judgement.unjudged},
+            "too noisy in eager to check": set(power.noisy_gradients),
+        }
+        notes = (*self._notes, *(f"{what}: {_some(names)}" for what, names in lists.items() if names))
+        return Verdict(status, reason, judgement.error_ratio, power.sensitivity, notes)
+
+    def _try_reference(self, wide: torch.dtype, fits: Callable[[float], bool]) -> str:
+        """Returns why this dtype cannot serve, or nothing if it now does."""
+        if not fits(1 + wide.itemsize / self.lanes.dtype.itemsize):
+            return "does not fit in memory"
+        try:
+            reference = self.lanes.wider(wide, self._eager)
+        except CallError as error:
+            return f"raised {error}"
+        except TypeError as error:  # the device has no such dtype
+            return f"raised {describe(error)}"
+        self.baseline = Baseline(
+            self._eager, self.lanes.changed(self._eager), reference, self.lanes.precision
+        )
+        return "gives quite another result than eager" if self._power().noisy_outputs else ""
+
+    def _look_closer(self, judgement: Judgement) -> bool:
+        """Learn more about eager's noise, if that could still explain a difference."""
+        if not self._reran:
+            self._rerun()
+            return True
+        explicable = all(item.key.role not in (Role.ALIAS, Role.EARLIER) for item in judgement.differences)
+        return explicable and self._rounds < JITTER_ROUNDS and self._jitter()
+
+    def _rerun(self) -> None:
+        self._reran = True
+        if self.baseline.allow_rerun(self.lanes.eager()):
+            self._notes.append("eager is not deterministic, and its variation counts as noise")
+
+    def _jitter(self) -> bool:
+        self._rounds += 1
+        seed = self.lanes.case.seed + self._rounds
+        try:
+            up, down = (
+                self.lanes.jittered(Jitter(seed, sign, basic_too=self.reference == "eager"), self._eager)
+                for sign in (1, -1)
+            )
+        except CallError as error:
+            self._rounds = JITTER_ROUNDS
+            self._notes.append(f"ties could not be told from faults: jitter raised {error}")
+            return False
+        self.baseline.allow_jitter(up, down)
+        return True
+
+    def _power(self) -> Power:
+        return assess(self.baseline, self._inputs_vary)
+
+
+def _some(names: set[str]) -> str:
+    shown = sorted(names)[:3]
+    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")

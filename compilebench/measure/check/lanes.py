@@ -1,0 +1,215 @@
+"""A lane is one run through a case's calls, from the same state and seed as every other lane."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compilebench.case import Case
+from compilebench.errors import UserError
+from compilebench.measure import devices, internals
+from compilebench.measure.check import inputs, observe
+from compilebench.measure.check.arithmetic import FLOATS, Jitter, Wider, widened
+from compilebench.measure.check.observe import Found, Key, Observation, Role, Seen
+from compilebench.measure.check.script import autocast_dtype, write_script
+from compilebench.measure.check.snapshot import rewinding
+from compilebench.measure.check.tensors import Copier
+from compilebench.measure.check.training import UpstreamGradients, step_rate, trainable
+from compilebench.measure.check.walk import tensors_in
+from compilebench.measure.compiling import Compilation
+from compilebench.measure.workload import Call, Workload
+from compilebench.text import describe
+
+Trace = list[Observation]  # one a call
+Context = Callable[[], AbstractContextManager[Any]]
+Rebuild = Callable[[], AbstractContextManager[Workload]]
+
+
+class CallError(Exception):
+    """The model raised `cause`."""
+
+    def __init__(self, index: int, cause: BaseException) -> None:
+        super().__init__(describe(cause))
+        self.index = index
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Way:
+    """How a lane runs the model."""
+
+    copier: Copier = field(default_factory=Copier)
+    forward: Context = nullcontext  # around each forward pass
+    around: Context = nullcontext  # around each forward pass with its backward pass
+    autocast: bool = True
+    compilation: Compilation | None = None
+    only: list[set[Key]] | None = None  # for each call, all that is worth writing down
+
+
+class Lanes:
+    def __init__(
+        self, case: Case, workload: Workload, rebuild: Rebuild | None, refused: frozenset[str]
+    ) -> None:
+        """`rebuild` is for a model that cannot be rewound. Then `workload` is only looked at, never run."""
+        self.case = case
+        self.refused = refused
+        self.script = write_script(workload, case, refused)
+        self.workload = self.script.workload
+        self.upstream = UpstreamGradients(case.seed)
+        self.drew_random_numbers = False
+        self._rebuild = rebuild
+        self._state = observe.observe(observe.find_state(workload.model), copy=False)
+        self._inputs = [
+            observe.observe(observe.find_inputs(call), copy=False) for call in self.workload.calls
+        ]
+        self._rate: float | None = None
+        self._stepped: Observation = {}
+        sizes: Counter[torch.dtype] = Counter()
+        for tensor in tensors_in((workload.model, workload.calls[0])):
+            if tensor.dtype.to_real() in FLOATS and not torch.nn.parameter.is_lazy(tensor):
+                sizes[tensor.dtype.to_real()] += tensor.numel()
+        self.dtype = max(sizes, key=sizes.__getitem__, default=torch.float32)
+        self.precision = autocast_dtype(case) or self.dtype
+
+    def eager(self) -> Trace:
+        return self._run(Way())
+
+    def compiled(self, compilation: Compilation, calls: int | None = None) -> Trace:
+        return self._run(
+            Way(forward=compilation.forward, around=compilation.metered, compilation=compilation), calls
+        )
+
+    def wider(self, wide: torch.dtype, eager: Trace) -> Trace:
+        copier = Copier(lambda dtype: widened(dtype, wide))
+        mode = Wider(wide, self.dtype)
+        return self._run(Way(copier, around=mode.as_default, autocast=False, only=self.changed(eager)))
+
+    def jittered(self, jitter: Jitter, eager: Trace) -> Trace:
+        return self._run(Way(forward=lambda: jitter, only=self.changed(eager)))
+
+    def changed(self, trace: Trace) -> list[set[Key]]:
+        """For each call, what it produced or altered."""
+        return [
+            {
+                key
+                for key, seen in observation.items()
+                if key.role not in (Role.EARLIER, Role.ALIAS)
+                and all(seen is not start.get(key) for start in (self._state, self._stepped, given))
+            }
+            for observation, given in zip(trace, self._inputs, strict=False)
+        ]
+
+    @contextlib.contextmanager
+    def open(self, copier: Copier, compiled: bool) -> Iterator[Workload]:
+        """The model and calls as they were at the start, for the body to use up."""
+        with contextlib.ExitStack() as stack:
+            workload = self.workload
+            if self._rebuild:
+                workload = write_script(
+                    stack.enter_context(self._rebuild()), self.case, self.refused
+                ).workload
+            calls = inputs.rebuilt(workload.calls, copier, inputs.held_by(workload.model))
+            if compiled and self.case.dynamic:
+                inputs.mark_varying_dimensions(calls)
+            stack.enter_context(rewinding(workload.model, copier))
+            stack.enter_context(torch.set_grad_enabled(self.case.training))
+            devices.seed_everything(self.case.seed)
+            yield Workload(workload.model, calls)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        dtype = autocast_dtype(self.case)
+        return torch.autocast(torch.device(self.case.device).type, dtype) if dtype else nullcontext()
+
+    def _run(self, way: Way, count: int | None = None) -> Trace:
+        # A model may hold compiled parts of its own, and eager must not run them compiled.
+        stance = torch.compiler.set_stance("default" if way.compilation else "force_eager")
+        with stance, self.open(way.copier, bool(way.compilation)) as workload:
+            function = way.compilation.wrap(workload.model) if way.compilation else workload.model
+            rng = devices.torch_rng_state()
+            trace: Trace = []
+            held: dict[Key, tuple[torch.Tensor, Seen]] = {}
+            for index, call in enumerate(workload.calls[:count]):
+                trace.append(self._call(way, workload.model, function, call, index, held))
+            self.drew_random_numbers |= devices.torch_rng_state() != rng
+        return trace
+
+    def _call(
+        self,
+        way: Way,
+        model: object,
+        function: Callable[..., Any],
+        call: Call,
+        index: int,
+        held: dict[Key, tuple[torch.Tensor, Seen]],
+    ) -> Observation:
+        def wanted(found: Found) -> Found:
+            return (
+                found if way.only is None else {k: item for k, item in found.items() if k in way.only[index]}
+            )
+
+        try:
+            with way.around(), self.autocast() if way.autocast else nullcontext(), way.forward():
+                result = function(*call.args, **call.kwargs)
+        except (Exception, SystemExit) as error:
+            raise CallError(index, error) from error
+        outputs = observe.find_outputs(result)
+        observation = observe.observe(wanted(outputs))
+        if self.case.training:
+            try:
+                with way.around():
+                    if not self.upstream.backward(outputs, index) and not way.compilation:
+                        raise UserError("no output requires grad, so there is nothing to train")
+            except (Exception, SystemExit) as error:
+                raise CallError(index, error) from error
+
+        state = observe.find_state(model)
+        reachable = {**observe.find_inputs(call), **state}
+        before = {**self._inputs[index], **self._state, **(self._stepped if index else {})}
+        observation |= observe.observe(wanted(reachable), before)
+        if way.only is None:
+            observation |= observe.aliases(outputs, reachable.items())
+            if internals.cuda_graphs_in_use():  # they overwrite earlier outputs by design
+                held.clear()
+            for key, item in outputs.items():
+                if isinstance(item, torch.Tensor):
+                    held[Key(Role.EARLIER, f"{key.name} of call {index + 1}")] = item, observation[key]
+            for key, (tensor, then) in held.items():
+                observation[key] = Seen(
+                    "intact" if observe.same(then, observe.see(tensor)) else "overwritten"
+                )
+        if self.case.training:
+            leaves = trainable(reachable)
+            gradients = {
+                Key(Role.GRADIENT, f"gradient of {key.name}"): leaf.grad for key, leaf in leaves.items()
+            }
+            observation |= observe.observe(gradients)
+            if index == 0:
+                observation |= self._step(state)
+            for leaf in leaves.values():
+                leaf.grad = None
+        return observation
+
+    @torch.no_grad()
+    def _step(self, state: Found) -> Observation:
+        """Take an SGD step, then go on from the first lane's parameters.
+
+        Left with their own, lanes would drift apart and later calls would compare different models.
+        """
+        parameters = trainable(state)
+        if not parameters:
+            return {}
+        if self._rate is None:
+            self._rate = step_rate(list(parameters.values()))
+        torch.optim.SGD(parameters.values(), lr=self._rate).step()
+        stepped = observe.observe(parameters)
+        self._stepped = self._stepped or stepped
+        for key, parameter in parameters.items():
+            if key in self._stepped and (values := self._stepped[key].values) is not None:
+                (torch.view_as_real(parameter) if parameter.is_complex() else parameter).copy_(values)
+        return {
+            Key(Role.STEPPED, f"{key.name} after an optimizer step"): seen for key, seen in stepped.items()
+        }

@@ -1,0 +1,168 @@
+"""Writes down everything that a caller could see after a call."""
+
+import enum
+import types
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from compilebench.measure.check.tensors import extent, is_plain
+from compilebench.measure.check.walk import GENERATORS, VALUES, key_label, walk
+from compilebench.measure.workload import Call
+
+
+class Role(enum.IntEnum):
+    """In the order in which a difference is worth reporting."""
+
+    OUTPUT = enum.auto()
+    INPUT = enum.auto()
+    STATE = enum.auto()
+    EARLIER = enum.auto()
+    ALIAS = enum.auto()
+    GRADIENT = enum.auto()
+    STEPPED = enum.auto()
+
+
+class Key(NamedTuple):
+    role: Role
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """One thing: `form` must match exactly, and `values` are numbers for the comparator."""
+
+    form: str
+    values: torch.Tensor | None = None
+    stride: tuple[int, ...] | None = None
+    scalar: bool = False  # a Python integer, boolean or string, whose form is its value
+
+
+Observation = dict[Key, Seen]
+Found = dict[Key, Any]
+
+
+def find_outputs(outputs: object) -> Found:
+    return {Key(Role.OUTPUT, path): item for path, item in walk(outputs, "output")}
+
+
+def find_inputs(call: Call) -> Found:
+    named = (*enumerate(call.args), *call.kwargs.items())
+    return {
+        Key(Role.INPUT, path): item for name, value in named for path, item in walk(value, f"input {name}")
+    }
+
+
+def find_state(model: object) -> Found:
+    return {Key(Role.STATE, path.removeprefix(".") or "the model"): item for path, item in walk(model)}
+
+
+def observe(found: Found, before: Observation | None = None, copy: bool = True) -> Observation:
+    """Whatever is as it was `before` is recorded as the very same `Seen`, which costs no memory."""
+    observation = {}
+    for key, item in found.items():
+        now = see(item)
+        earlier = before.get(key) if before else None
+        if earlier and same(earlier, now):
+            observation[key] = earlier
+        elif copy and now.values is not None:
+            observation[key] = Seen(now.form, now.values.to("cpu", copy=True), now.stride)
+        else:
+            observation[key] = now
+    return observation
+
+
+def see(item: Any) -> Seen:
+    """The values returned may share memory with `item`."""
+    if isinstance(item, torch.Tensor):
+        return _see_tensor(item)
+    kind = type(item).__name__
+    if isinstance(item, np.ndarray | np.number) and item.dtype.kind in "biufc":
+        array = np.array(item, dtype=item.dtype.newbyteorder("="), order="C")
+        return Seen(f"a numpy {item.dtype} of shape {list(item.shape)}", _plain(torch.from_numpy(array)))
+    if isinstance(item, float | complex):
+        return Seen(
+            f"a {kind}", torch.tensor([item.real, item.imag][: 1 + (kind == "complex")], dtype=torch.float64)
+        )
+    if isinstance(item, (*VALUES, bytearray)):
+        return Seen(repr(item), scalar=isinstance(item, int | str))
+    if isinstance(item, np.ndarray):
+        return Seen(repr(item.tolist()))
+    if isinstance(item, set | frozenset):
+        return Seen(f"a {kind} of {sorted(key_label(member, 0) for member in item)}")
+    if isinstance(item, Mapping):
+        return Seen(
+            f"a {kind} with keys [{', '.join(key_label(key, index) for index, key in enumerate(item))}]"
+        )
+    if isinstance(item, tuple | list | deque):
+        return Seen(f"a {kind} of length {len(item)}")
+    if isinstance(item, type | types.FunctionType | types.BuiltinFunctionType | types.ModuleType):
+        return Seen(f"the {kind} {item.__name__}")
+    # Decimals, dates and the like hold their value out of reach, but print it.
+    prints_value = type(item).__hash__ not in (None, object.__hash__) and not hasattr(item, "__dict__")
+    if prints_value and not isinstance(item, GENERATORS) and " at 0x" not in repr(item):
+        return Seen(repr(item))
+    return Seen(f"a {kind}")
+
+
+def same(first: Seen, second: Seen) -> bool:
+    if first.form != second.form or first.values is None or second.values is None:
+        return first.form == second.form
+    ours, theirs = first.values, second.values.to(first.values.device)
+    if ours.shape != theirs.shape:
+        return False
+    return torch.equal(ours, theirs) or bool(((ours == theirs) | (ours.isnan() & theirs.isnan())).all())
+
+
+def aliases(outputs: Found, others: Iterable[tuple[Key, Any]]) -> Observation:
+    """For each output tensor, the inputs, state and other outputs whose memory it shares."""
+    by_storage: dict[int, list[tuple[Key, tuple[int, int]]]] = {}
+    for key, item in (*outputs.items(), *others):
+        if isinstance(item, torch.Tensor) and (span := extent(item)):
+            by_storage.setdefault(item.untyped_storage().data_ptr(), []).append((key, span))
+    observation = {}
+    for sharers in by_storage.values():
+        for key, (start, end) in sharers:
+            if key.role is Role.OUTPUT:
+                names = [
+                    other.name
+                    for other, span in sharers
+                    if other != key and span[0] < end and start < span[1]
+                ]
+                form = f"shared with {', '.join(sorted(names))}" if names else "its own"
+                observation[Key(Role.ALIAS, f"memory of {key.name}")] = Seen(form)
+    return observation
+
+
+def _see_tensor(tensor: torch.Tensor) -> Seen:
+    if tensor.is_nested:
+        return Seen(f"a nested tensor of {tensor.size(0)}")
+    if torch.nn.parameter.is_lazy(tensor):
+        return Seen("not yet initialised")
+    traits = [str(tensor.dtype).removeprefix("torch."), str(list(tensor.shape)), f"on {tensor.device}"]
+    if tensor.requires_grad:
+        traits.append("requiring grad")
+    if tensor.layout != torch.strided:
+        traits.append(str(tensor.layout))
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        traits.append(f"as {type(tensor).__name__}")
+    stride = None
+    if is_plain(tensor):
+        stride = tuple(step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
+    return Seen(" ".join(traits), None if tensor.is_meta else _plain(tensor.detach()), stride)
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if type(tensor) is not torch.Tensor and is_plain(tensor):
+        tensor = tensor.as_subclass(torch.Tensor)
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() == 1 else tensor

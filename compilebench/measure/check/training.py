@@ -1,0 +1,60 @@
+"""The backward pass and the optimizer step, the same in every run of a case."""
+
+import math
+import zlib
+
+import torch
+
+from compilebench.measure.check.observe import Found, Key
+
+STEP = 1e-3  # how far the checked step moves the parameters, relative to their norm
+
+
+class UpstreamGradients:
+    """A random gradient for each output. A mean's gradient is constant, and hides any fault that permutes it."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._drawn: dict[tuple[object, ...], torch.Tensor] = {}
+
+    def backward(self, outputs: Found, call: int) -> bool:
+        """Whether there was anything to differentiate."""
+        roots = {
+            key.name: item for key, item in outputs.items() if torch.is_tensor(item) and item.requires_grad
+        }
+        if roots:
+            gradients = [self._draw(f"{self._seed} {call} {name}", root) for name, root in roots.items()]
+            torch.autograd.backward(list(roots.values()), gradients)
+        return bool(roots)
+
+    def _draw(self, label: str, root: torch.Tensor) -> torch.Tensor:
+        key = label, root.shape, root.is_complex()
+        if key not in self._drawn:
+            generator = torch.Generator().manual_seed(zlib.crc32(label.encode()))
+            shape = (*root.shape, 2) if root.is_complex() else root.shape
+            # In sixteenths, which every float type holds exactly, and never zero.
+            drawn = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+            drawn = (drawn * 8).floor().add(0.5) / 8
+            self._drawn[key] = torch.view_as_complex(drawn) if root.is_complex() else drawn
+        # A copy, because a compiled backward may write to the gradient that it is given.
+        return self._drawn[key].to(root.device, root.dtype, copy=True)
+
+
+def trainable(found: Found) -> dict[Key, torch.Tensor]:
+    """The tensors that collect a gradient, each under its first name."""
+    leaves: dict[int, tuple[Key, torch.Tensor]] = {}
+    for key, item in found.items():
+        if torch.is_tensor(item) and item.requires_grad and item.is_leaf:
+            leaves.setdefault(id(item), (key, item))
+    return dict(leaves.values())
+
+
+def step_rate(parameters: list[torch.Tensor]) -> float:
+    slope = _norm([parameter.grad for parameter in parameters if parameter.grad is not None])
+    return STEP * _norm(parameters) / slope if slope else 0.0
+
+
+def _norm(tensors: list[torch.Tensor]) -> float:
+    dense = (tensor.detach().to_dense().abs().cpu() for tensor in tensors)
+    norms = (float(torch.linalg.vector_norm(tensor, dtype=torch.float64)) for tensor in dense)
+    return math.hypot(*filter(math.isfinite, norms))

@@ -1,0 +1,146 @@
+"""Finds everything that a model, an input or an output holds, whatever its structure."""
+
+import contextlib
+import dataclasses
+import enum
+import functools
+import io
+import logging
+import random
+import sys
+import sysconfig
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch
+
+from compilebench.measure import internals
+
+SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
+VALUES = (*SCALARS, enum.Enum, range, slice, PurePath, torch.dtype, torch.device, torch.Size)
+GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator, torch.Generator)
+SHARED = (types.ModuleType, logging.Logger, io.IOBase, types.BuiltinFunctionType)
+LEAVES = (*VALUES, *GENERATORS, *SHARED, np.ndarray, set, frozenset, bytearray)
+
+
+def walk(root: object, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each object reachable from `root`, with the first path that reaches it. Tensors come once a path."""
+    seen: dict[int, object] = {}
+    pending = [(path, root)]
+    while pending:
+        path, item = pending.pop()
+        if isinstance(item, LEAVES) or (isinstance(item, torch.Tensor) and not item.is_nested):
+            yield path, item
+        elif isinstance(item, tuple) or id(item) not in seen:
+            seen[id(item)] = item
+            yield path, item
+            pending += reversed([(path + label, child) for label, child in _children(item)])
+
+
+def tensors_in(root: object) -> list[torch.Tensor]:
+    return list({id(item): item for _, item in walk(root) if isinstance(item, torch.Tensor)}.values())
+
+
+def attributes(item: object) -> dict[str, Any]:
+    """An instance's own attributes, in `__dict__` or in slots."""
+    found = dict(getattr(item, "__dict__", {}))
+    for kind in type(item).__mro__:
+        if "__slots__" in vars(kind):
+            for name, slot in vars(kind).items():
+                if isinstance(slot, types.MemberDescriptorType):
+                    with contextlib.suppress(AttributeError):
+                        found[name] = slot.__get__(item)
+    return found
+
+
+def class_attributes(kind: type) -> dict[str, Any]:
+    if not _is_users(kind.__module__):
+        return {}
+    return {name: value for name, value in vars(kind).items() if name[:2] != "__" or name == "__call__"}
+
+
+def used_globals(function: types.FunctionType) -> dict[str, Any]:
+    if not _is_users(function.__globals__.get("__name__", "")):
+        return {}
+    return {
+        name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__
+    }
+
+
+def closure(function: types.FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # a variable that is not yet assigned
+            found[name] = cell.cell_contents
+    return found
+
+
+def _children(item: Any) -> Iterator[tuple[str, Any]]:
+    named: dict[str, Any] = {}
+    if isinstance(item, torch.Tensor):
+        yield from ((f"[{index}]", part) for index, part in enumerate(item.unbind()))
+    elif isinstance(item, type):
+        named = class_attributes(item)
+        if named:
+            named["__bases__"] = item.__bases__
+    elif isinstance(item, types.FunctionType):
+        named = {**used_globals(item), **closure(item), "__defaults__": item.__defaults__}
+    elif isinstance(item, types.MethodType):
+        named = {"__self__": item.__self__, "__func__": item.__func__}
+    elif isinstance(item, staticmethod | classmethod):
+        named = {"__func__": item.__func__}
+    elif isinstance(item, functools.partial):
+        named = {"func": item.func, "args": item.args, "keywords": item.keywords}
+    elif isinstance(item, np.random.Generator):
+        named = {"bit_generator": item.bit_generator}
+    elif isinstance(item, torch.nn.Module):
+        named = _module_members(item)
+    elif isinstance(item, Mapping):
+        yield from ((f"[{key_label(key, index)}]", item[key]) for index, key in enumerate(item))
+        if not dataclasses.is_dataclass(item):  # whose fields would repeat its items
+            named = {name: value for name, value in attributes(item).items() if name != "data"}
+    elif isinstance(item, tuple) and hasattr(item, "_fields"):
+        named = dict(zip(item._fields, item, strict=True))
+    elif isinstance(item, tuple | list | deque):
+        yield from ((f"[{index}]", child) for index, child in enumerate(item))
+    else:
+        named = attributes(item)
+    yield from ((f".{name}", child) for name, child in named.items())
+    if _is_users(type(item).__module__):
+        yield ".__class__", type(item)
+
+
+def key_label(key: object, index: int) -> str:
+    """A mapping's key as text that is the same in every run, which an address is not."""
+    plain = all(isinstance(part, VALUES) for part in (key if isinstance(key, tuple) else (key,)))
+    return repr(key) if plain else f"key {index}"
+
+
+def _module_members(module: torch.nn.Module) -> dict[str, Any]:
+    own = vars(module)
+    members = {name: value for table in internals.MODULE_TABLES for name, value in own[table].items()}
+    members.update((name, value) for name, value in own.items() if name not in internals.MODULE_BOOKKEEPING)
+    members.update((table, tuple(own[table].values())) for table in internals.MODULE_HOOKS if own[table])
+    return members
+
+
+def _names(code: types.CodeType) -> list[str]:
+    nested = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return [*code.co_names, *(name for names in nested for name in names)]
+
+
+@functools.cache
+def _is_users(module_name: str) -> bool:
+    """Whether a module is the user's code, whose globals count as model state. A library's do not."""
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    if file is None:
+        return module_name.partition(".")[0] not in {*sys.stdlib_module_names, "torch", "numpy"}
+    return not (
+        module_name.partition(".")[0] in ("torch", "compilebench")
+        or {"site-packages", "dist-packages"} & set(PurePath(file).parts)
+        or PurePath(file).is_relative_to(sysconfig.get_path("stdlib"))
+    )

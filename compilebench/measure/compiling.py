@@ -1,0 +1,121 @@
+"""The one compile of a case: what it cost, what was captured, and whether it is still what runs."""
+
+import contextlib
+import resource
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+
+from compilebench.measure import internals
+from compilebench.measure.backends import Backend
+from compilebench.result import Capture, CompileTime, Cost
+
+Seconds = NDArray[np.float64]  # wall, CPU
+RUNNING = "running"
+
+
+@dataclass
+class _Call:
+    running: Seconds = field(default_factory=lambda: np.zeros(2))  # outside every phase of the compiler
+    compiled: bool = False
+    graph_runs: int = 0
+
+
+class Compilation:
+    def __init__(self, backend: Backend, clock: Callable[[], float]) -> None:
+        self.graph_runs = 0
+        self.compiles = 0
+        self._backend = backend
+        self._clock = clock
+        self._wrapped: tuple[object, Callable[..., Any]] | None = None
+        self._stack: list[str] = []
+        self._mark = self._read()
+        self._spent: defaultdict[str, Seconds] = defaultdict(lambda: np.zeros(2))
+        self._calls: list[_Call] = []
+
+    def wrap(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        if not self._wrapped or self._wrapped[0] is not model:
+            self._wrapped = model, torch.compile(model, backend=self._backend)
+        return self._wrapped[1]
+
+    @contextlib.contextmanager
+    def forward(self) -> Iterator[None]:
+        """Around each checked call's forward pass, which starts that call's account."""
+        self._calls.append(_Call())
+        graph_runs = self.graph_runs
+        yield
+        self._calls[-1].graph_runs = self.graph_runs - graph_runs
+
+    @contextlib.contextmanager
+    def metered(self) -> Iterator[None]:
+        """Around each checked forward and backward pass, any of which may compile."""
+        compiles, children = self.compiles, _children_cpu()
+        self._mark = self._read()
+        self._stack = [RUNNING]
+        try:
+            yield
+        finally:
+            self.phase_left()
+            self._calls[-1].running += self._spent.pop(RUNNING)
+            self._calls[-1].compiled |= self.compiles != compiles
+            if self._calls[-1].compiled and (children := _children_cpu() - children) > 0:
+                self._spent["build"][1] += children
+
+    @property
+    def eager_calls(self) -> list[int]:
+        """The checked calls, counted from 1, that ran no compiled graph."""
+        return [number for number, call in enumerate(self._calls, 1) if not call.graph_runs]
+
+    @property
+    def fewest_graph_runs(self) -> int:
+        return min((call.graph_runs for call in self._calls if call.graph_runs), default=1)
+
+    def phase_entered(self, phase: str) -> None:
+        self.compiles += len(self._stack) <= 1
+        self._charge()
+        self._stack.append(phase)
+
+    def phase_left(self) -> None:
+        self._charge()
+        self._stack.pop()
+
+    def graph_ran(self) -> None:
+        self.graph_runs += 1
+
+    def cost(self) -> CompileTime:
+        """Time in the compiler, and what the calls that compiled took beyond an ordinary call."""
+        ordinary = np.min([call.running for call in self._calls], axis=0)
+        first_run = sum((call.running - ordinary for call in self._calls if call.compiled), np.zeros(2))
+        phases = {**self._spent, "first_run": first_run}
+        return CompileTime(
+            phases={name: Cost(wall_s=wall, cpu_s=cpu) for name, (wall, cpu) in phases.items()}
+        )
+
+    def capture(self) -> Capture:
+        return internals.capture(recompiles=sum(call.compiled for call in self._calls[1:]))
+
+    def _read(self) -> Seconds:
+        return np.array([self._clock(), time.process_time()])
+
+    def _charge(self) -> None:
+        now = self._read()
+        if self._stack:
+            self._spent[self._stack[-1]] += now - self._mark
+        self._mark = now
+
+
+def _children_cpu() -> float:
+    """CPU seconds of finished children (the C++ compiler) and of living ones (Triton's pool)."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = usage.ru_utime + usage.ru_stime
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            seconds += sum(child.cpu_times()[:4])
+    return seconds

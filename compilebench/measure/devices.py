@@ -1,0 +1,68 @@
+"""What differs between the CPU and an accelerator."""
+
+import itertools
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from compilebench.errors import UserError
+from compilebench.measure import internals
+
+
+def resolve(requested: str | None) -> str:
+    """The device to use. This can initialise an accelerator, so the fork server must not call it."""
+    if requested == "cpu":
+        return requested
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if requested is None:
+        return accelerator.type if accelerator else "cpu"
+    kind, _, index = requested.partition(":")
+    count = torch.accelerator.device_count() if accelerator and kind == accelerator.type else 0
+    if (index or "0") not in map(str, range(count)):
+        present = f"cpu and {accelerator.type}" if accelerator else "only cpu"
+        raise UserError(f"there is no device {requested!r}: this torch sees {present}.")
+    return requested
+
+
+def accelerator_name(device: str) -> str | None:
+    name_of = getattr(torch.get_device_module(device), "get_device_name", None)
+    return name_of(device) if name_of else None
+
+
+def synchroniser(device: str) -> Callable[[], None]:
+    return (lambda: None) if device == "cpu" else (lambda: torch.accelerator.synchronize(device))
+
+
+def peak_allocation(device: str, run: Callable[[], object]) -> int:
+    """The most bytes that `run` holds at once, beyond what was allocated before it."""
+    if device == "cpu":
+        return max(itertools.accumulate(internals.cpu_allocations(run), initial=0))
+    torch.accelerator.reset_peak_memory_stats(device)
+    before = torch.accelerator.memory_allocated(device)
+    run()
+    return torch.accelerator.max_memory_allocated(device) - before
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    for module in _initialised_accelerators():
+        module.manual_seed_all(seed)
+
+
+def torch_rng_state() -> list[bytes]:
+    return [module.get_rng_state().numpy().tobytes() for module in (torch, *_initialised_accelerators())]
+
+
+def _initialised_accelerators() -> list[Any]:
+    accelerator = torch.accelerator.current_accelerator()
+    module = accelerator and torch.get_device_module(accelerator)
+    return [module] if module and getattr(module, "is_initialized", module.is_available)() else []

@@ -1,0 +1,120 @@
+"""The process that imports torch once, and from which every task is forked.
+
+It must never run a parallel region or touch an accelerator: neither survives a fork.
+"""
+
+import contextlib
+import gc
+import importlib
+import os
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from typing import NoReturn
+
+import psutil
+
+from compilebench import protocol
+from compilebench.errors import UserError
+from compilebench.text import describe
+
+
+class Server:
+    def __init__(self, supervisor: Connection, lifeline: int, scratch: str) -> None:
+        self._supervisor = supervisor
+        self._lifeline = lifeline
+        self._scratch = scratch
+        self._children: set[int] = set()
+
+    def serve(self) -> NoReturn:
+        threading.Thread(target=self._watch, daemon=True).start()
+        with contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                request = self._supervisor.recv()
+                try:
+                    answer = self._answer(request)
+                except UserError as error:
+                    answer = error
+                self._supervisor.send(answer)
+        self._watch()
+
+    def _answer(self, request: object) -> int | None:
+        match request:
+            case protocol.Import(suites):
+                _import("torch._dynamo", "torch", "Install torch 2.11 or newer: pip install torch")
+                importlib.import_module("compilebench.measure.worker")
+                for suite in suites:
+                    _import(suite.loader, f"the {suite.name} suite", suite.catalog.install)
+            case protocol.WarmUp():
+                from compilebench.measure.toolchain import warm_up
+
+                warm_up(request)
+            case protocol.Fork():
+                return self._fork(request, recv_handle(self._supervisor))
+            case protocol.Reap(pid):
+                self._children.discard(pid)
+                return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        return None
+
+    def _fork(self, request: protocol.Fork, channel: int) -> int:
+        from compilebench.measure.worker import perform
+
+        gc.freeze()  # or each child's collections would scan, and so copy, everything imported here
+        sys.stdout.flush()
+        if pid := os.fork():
+            with contextlib.suppress(OSError):  # the child does the same, and may already be gone
+                os.setpgid(pid, pid)
+            self._children.add(pid)
+            os.close(channel)
+            return pid
+        try:
+            os.setpgid(0, 0)
+            self._supervisor.close()
+            os.set_inheritable(channel, False)
+            threading.Thread(target=self._die_with_supervisor, daemon=True).start()
+            with request.log.open("ab") as log:
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+            perform(request.task, Connection(channel))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)  # the supervisor kills a task that has answered
+
+    def _die_with_supervisor(self) -> None:
+        os.read(self._lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    def _watch(self) -> NoReturn:
+        """The lifeline closes when the supervisor ends, however it ends. Paused tasks cannot see that."""
+        os.read(self._lifeline, 1)
+        for pid in list(self._children):
+            with contextlib.suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+        for compiler in psutil.Process().children(recursive=True):  # from the warm-up
+            with contextlib.suppress(psutil.Error):
+                compiler.kill()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)
+        raise SystemExit
+
+
+def _import(module: str, what: str, fix: str) -> None:
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        if "torchvision" in "".join(traceback.format_exception(error)):
+            fix = "Install the torchvision that was built for this torch: pip install --no-deps torchvision==VERSION"
+        raise UserError(f"cannot import {what}: {describe(error)}\n{fix}") from None
+
+
+if __name__ == "__main__":
+    channel, lifeline, scratch = sys.argv[1:]
+    for descriptor in (channel, lifeline):
+        os.set_inheritable(int(descriptor), False)
+    Server(Connection(int(channel)), int(lifeline), scratch).serve()

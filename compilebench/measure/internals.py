@@ -1,0 +1,229 @@
+"""Every private torch name that compilebench uses. When a torch release moves one, the fix is here."""
+
+import contextlib
+import importlib
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol
+from unittest import mock
+
+import torch
+import torch._dynamo
+import torch._inductor.config
+from torch._dynamo.output_graph import OutputGraph
+from torch._dynamo.utils import counters, get_chromium_event_logger
+from torch.fx._lazy_graph_module import _LazyGraphModule
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from compilebench.result import Capture
+
+__all__ = ["TorchDispatchMode", "tree_map_only"]
+
+# Modules, tensors and operators.
+
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"} | {
+    "_compiled_call_impl",
+    "_is_torch_compile",
+}
+BatchNorm = torch.nn.modules.batchnorm._BatchNorm
+Dropout = torch.nn.modules.dropout._DropoutNd
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
+def has_overlapping_elements(tensor: torch.Tensor) -> bool:
+    return bool(torch._debug_has_internal_overlap(tensor) == 1)
+
+
+def written_arguments(operator: Any) -> set[int | str]:
+    """The positions and names of the arguments that an ATen operator writes to."""
+    return {
+        key
+        for position, argument in enumerate(operator._schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+        for key in (position, argument.name)
+    }
+
+
+def uncompiled(model: Any) -> Any:
+    """The module inside one that the user already passed through torch.compile."""
+    return model._orig_mod if isinstance(model, torch._dynamo.OptimizedModule) else model
+
+
+@contextlib.contextmanager
+def distribution_validation_kept() -> Iterator[None]:
+    """torch.compile switches argument validation off for the whole process."""
+    before = torch.distributions.Distribution._validate_args
+    try:
+        yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(before)
+
+
+def cpu_allocations(run: Callable[[], object]) -> list[int]:
+    """The bytes that `run` takes from torch's CPU allocator (positive) and gives back, in order."""
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        run()
+    assert profile.kineto_results
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+
+
+# Dynamo.
+
+PHASE_OF_EVENT = (
+    ("entire_frame_compile", "dynamo"),
+    ("backend_compile", "backend"),
+    ("entire_backward_compile", "backend"),
+    ("inductor_compile", "codegen"),
+    ("PyCodeCache.load_by_key_path", "build"),
+)
+
+
+class CompileListener(Protocol):
+    def phase_entered(self, phase: str) -> None: ...
+    def phase_left(self) -> None: ...
+    def graph_ran(self) -> None: ...
+
+
+@contextlib.contextmanager
+def listening(listener: CompileListener) -> Iterator[None]:
+    """Tell `listener` of each phase of each compile, and of each run of a graph compiled meanwhile."""
+    phases = dict(PHASE_OF_EVENT)
+    logger = get_chromium_event_logger()
+    start, end, call_backend = logger.log_event_start, logger.log_event_end, OutputGraph.call_user_compiler
+
+    def on_start(event_name: str, *args: Any, **kwargs: Any) -> None:
+        if event_name in phases:
+            listener.phase_entered(phases[event_name])
+        start(event_name, *args, **kwargs)
+
+    def on_end(event_name: str, *args: Any, **kwargs: Any) -> None:
+        end(event_name, *args, **kwargs)
+        if event_name in phases:
+            listener.phase_left()
+
+    def call_backend_and_count(*args: Any, **kwargs: Any) -> Callable[..., Any]:
+        graph: Any = call_backend(*args, **kwargs)
+        # Dynamo resolves a lazy graph module's forward itself, but cannot see one through the counter.
+        if getattr(graph, "__name__", None) == "_lazy_forward":
+            _LazyGraphModule.force_recompile(graph.__self__)
+            graph = graph.__self__.forward
+
+        def counted(*inputs: Any) -> Any:
+            listener.graph_ran()
+            return graph(*inputs)
+
+        return counted
+
+    with (
+        mock.patch.object(logger, "log_event_start", on_start),
+        mock.patch.object(logger, "log_event_end", on_end),
+        mock.patch.object(OutputGraph, "call_user_compiler", call_backend_and_count),
+    ):
+        yield
+
+
+def reset_compiler() -> None:
+    torch.compiler.reset()
+    counters.clear()
+
+
+def capture(recompiles: int) -> Capture:
+    """Dynamo's counters since the last reset."""
+    reasons: Counter[str] = Counter()
+    for message, count in counters["graph_break"].items():
+        reasons[message.strip().partition("\n")[0]] += count
+    return Capture(
+        graphs=counters["stats"]["unique_graphs"],
+        calls_captured=counters["stats"]["calls_captured"],
+        break_reasons=dict(reasons),
+        fallbacks_to_eager=counters["frames"]["total"] - counters["frames"]["ok"],
+        recompiles=recompiles,
+        hit_recompile_limit=any(
+            "recompile limit" in message.lower() for message in counters["unimplemented"]
+        ),
+        autograd_captures=counters["compiled_autograd"]["captures"],
+        autograd_compiles=counters["compiled_autograd"]["compiles"],
+        cudagraph_skips=counters["inductor"]["cudagraph_skips"],
+    )
+
+
+def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
+    torch._dynamo.maybe_mark_dynamic(tensor, dim)
+
+
+def registered_backends() -> list[str]:
+    return torch.compiler.list_backends(exclude_tags=())
+
+
+def registered_backend(name: str) -> Callable[..., Any]:
+    return torch._dynamo.lookup_backend(name)
+
+
+# Inductor.
+
+
+def eager_random_numbers() -> contextlib.AbstractContextManager[Any]:
+    """Inductor draws from eager's generator, not its own."""
+    patch: contextlib.AbstractContextManager[Any] = torch._inductor.config.patch(fallback_random=True)
+    return patch
+
+
+def cuda_graphs_in_use() -> bool:
+    trees = sys.modules.get("torch._inductor.cudagraph_trees")
+    return bool(
+        trees
+        and torch.cuda.is_initialized()
+        and trees.get_manager(torch.cuda.current_device(), create_if_none_exists=False)
+    )
+
+
+def use_cache(directory: Path) -> None:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(directory)
+    os.environ["TRITON_CACHE_DIR"] = str(directory / "triton")
+
+
+def cpp_compiler() -> str:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    return get_cpp_compiler()
+
+
+def set_compile_threads(cores: int) -> None:
+    """Inductor counts the machine's cores, which in a container are not all ours."""
+    if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
+        torch._inductor.config.compile_threads = min(cores, torch._inductor.config.compile_threads or cores)
+
+
+@contextlib.contextmanager
+def preparing_toolchain(cache: Path) -> Iterator[None]:
+    """Run the instruction-set probes side by side, then let the body compile without starting any pool.
+
+    A pool's threads would not survive the fork.
+    """
+    from torch._inductor import codecache, cpu_vec_isa
+
+    use_cache(cache)
+    codecache._HEADER_DIR = str(cache / "precompiled_headers")
+    codecache._HEADER_LOCK_DIR = str(cache / "precompiled_headers" / "locks")
+    flags = set(cpu_vec_isa.x86_isa_checker())
+    candidates = [isa for isa in cpu_vec_isa.supported_vec_isa_list if flags.issuperset(str(isa).split())]
+    # Each probe imports this, and threads must not race to do so.
+    importlib.import_module("torch.utils.cpp_extension")
+    with ThreadPoolExecutor() as pool:
+        probes = pool.map(bool, candidates)
+        importlib.import_module("torch._inductor.compile_fx")
+        codecache.torch_key()
+        list(probes)
+    with torch._inductor.config.patch(compile_threads=1, fx_graph_cache=False):
+        yield

@@ -1,0 +1,86 @@
+"""Speed and memory of the compiled program that was checked, against eager."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import torch
+
+from compilebench.measure import devices, timing
+from compilebench.measure.check import inputs
+from compilebench.measure.check.lanes import CallError, Lanes
+from compilebench.measure.check.observe import find_outputs, find_state
+from compilebench.measure.check.tensors import Copier, storage_bytes
+from compilebench.measure.check.training import trainable
+from compilebench.measure.check.walk import tensors_in
+from compilebench.measure.compiling import Compilation
+from compilebench.measure.workload import Call, Workload
+from compilebench.result import PeakMemory, Timing
+from compilebench.text import describe
+
+
+class UntimeableError(Exception):
+    """A speedup would not be that of the checked program."""
+
+
+class Bench:
+    """Repeats the first call: a forward pass or, in training, a whole step."""
+
+    def __init__(
+        self, lanes: Lanes, workload: Workload, compilation: Compilation, uses_up_inputs: bool
+    ) -> None:
+        self._lanes = lanes
+        self._workload = workload
+        self._compilation = compilation
+        self._uses_up_inputs = uses_up_inputs
+        self._compiled = compilation.wrap(workload.model)
+        self._shared = inputs.held_by(workload.model)
+        self._synchronise = devices.synchroniser(lanes.case.device)
+        self._compiles = compilation.compiles
+        self._leaves = [tensor for tensor in tensors_in(workload.calls[0]) if tensor.is_leaf]
+        parameters = list(trainable(find_state(workload.model)).values()) if lanes.case.training else []
+        # A rate of zero is the same work, and keeps the weights the ones that were checked.
+        self._optimizer = torch.optim.SGD(parameters, lr=0.0) if parameters else None
+
+    def time(self) -> Timing:
+        return timing.sample(lambda: self._ready(compiled=False), lambda: self._ready(compiled=True))
+
+    def memory(self) -> PeakMemory:
+        resident = storage_bytes(tensors_in((self._workload.model, self._workload.calls[0])))
+        peaks = []
+        for compiled in (False, True):
+            with self._ready(compiled) as run:
+                peaks.append(resident + devices.peak_allocation(self._lanes.case.device, run))
+        return PeakMemory(eager_bytes=peaks[0], compiled_bytes=peaks[1])
+
+    @contextlib.contextmanager
+    def _ready(self, compiled: bool) -> Iterator[Callable[[], None]]:
+        """Yields one step to run, and afterwards proves that it ran what was checked."""
+        call = self._workload.calls[0]
+        if self._uses_up_inputs:
+            call = inputs.rebuilt(call, Copier(), self._shared)
+        function = self._compiled if compiled else self._workload.model
+        graph_runs = self._compilation.graph_runs
+        self._synchronise()
+        try:
+            with torch.compiler.set_stance("default" if compiled else "force_eager"):
+                yield lambda: self._step(function, call)
+        except Exception as error:
+            if compiled:
+                raise CallError(0, error) from error
+            raise UntimeableError(f"eager raised {describe(error)} on repeated calls") from error
+        if self._compilation.compiles != self._compiles:
+            raise UntimeableError("it recompiled while being timed")
+        if compiled and self._compilation.graph_runs - graph_runs < self._compilation.fewest_graph_runs:
+            raise UntimeableError("it fell back to eager while being timed")
+
+    def _step(self, function: Callable[..., object], call: Call) -> None:
+        with self._lanes.autocast():
+            result = function(*call.args, **call.kwargs)
+        if self._lanes.case.training:
+            self._lanes.upstream.backward(find_outputs(result), 0)
+            if self._optimizer:
+                self._optimizer.step()
+                self._optimizer.zero_grad()
+            for leaf in self._leaves:
+                leaf.grad = None
+        self._synchronise()

@@ -1,0 +1,192 @@
+"""One case from start to finish: build, run eagerly, find the reference, compile, check, time."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from compilebench import protocol
+from compilebench.case import Case
+from compilebench.measure import devices, internals
+from compilebench.measure.backends import Backend
+from compilebench.measure.check import inputs
+from compilebench.measure.check.checker import Checker, Verdict
+from compilebench.measure.check.lanes import CallError
+from compilebench.measure.check.observe import Role
+from compilebench.measure.check.script import autocast_dtype, prepared
+from compilebench.measure.check.snapshot import can_rewind
+from compilebench.measure.check.tensors import Copier
+from compilebench.measure.check.walk import tensors_in
+from compilebench.measure.compiling import Compilation
+from compilebench.measure.performance import Bench, UntimeableError
+from compilebench.measure.workload import Workload
+from compilebench.result import Capture, Result, Status
+from compilebench.text import describe, one_line
+
+
+class Host:
+    """What a case needs from its surroundings. This one is a plain process, with no supervisor."""
+
+    current = protocol.Phase("starting")
+
+    def phase(self, phase: protocol.Phase) -> None:
+        self.current = phase
+
+    def quiet(self) -> AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def fits(self, multiple: float) -> bool:
+        """Whether this multiple of the memory used so far can be had."""
+        return True
+
+    def log(self, error: BaseException) -> None:
+        logging.getLogger("compilebench").info("the case raised", exc_info=error)
+
+
+class Pipeline:
+    def __init__(self, case: Case, build: Callable[[], Workload], backend: Backend, timed: bool, host: Host):
+        self._case = case
+        self._build = build
+        self._backend = backend
+        self._timed = timed
+        self._host = host
+        self._fields: dict[str, Any] = {}
+        self._notes: list[str] = []
+
+    def run(self, workload: Workload | None = None) -> Result:
+        """`workload` is one that is built already. Then `build` is only called if it cannot be rewound."""
+        with contextlib.ExitStack() as stack:
+            self._enter("loading the model")
+            try:
+                workload = stack.enter_context(self._built(workload))
+            except (Exception, SystemExit) as error:
+                return self._raised(Status.MODEL_FAIL_TO_LOAD, error)
+            rebuild = None if can_rewind((workload.model, workload.calls)) else self._built
+
+            self._enter("running eagerly")
+            self._fields["batch_size"] = self._case.batch_size or inputs.batch_size(workload.calls[0])
+            try:
+                checker = Checker(self._case, workload, rebuild)
+                self._describe(checker)
+                self._enter("computing the reference")
+                checker.establish(self._host.fits)
+            except CallError as error:
+                return self._raised(Status.EAGER_FAIL_TO_RUN, error.cause, f"call {error.index + 1}: ")
+            self._fields["reference"] = checker.reference
+
+            compilation = Compilation(self._backend, self._host.clock)
+            internals.reset_compiler()
+            stack.enter_context(internals.listening(compilation))
+            if checker.lanes.drew_random_numbers:
+                stack.enter_context(internals.eager_random_numbers())
+                self._fields["eager_rng"] = True
+                self._notes.append("draws random numbers, so it was compiled to use eager's generator")
+            return self._check(checker, compilation)
+
+    def _check(self, checker: Checker, compilation: Compilation) -> Result:
+        self._host.phase(protocol.COMPILING)
+        try:
+            trace = checker.lanes.compiled(compilation)
+        except CallError as error:
+            return self._raised(Status.FAIL_TO_RUN, error.cause, f"call {error.index + 1}: ")
+        self._enter("checking")
+        capture = self._fields["capture"] = compilation.capture()
+        if not compilation.graph_runs:
+            why = next(iter(capture.break_reasons), "")
+            return self._result(Status.NOT_COMPILED, "Dynamo captured no graph" + (why and f": {why}"))
+        self._notes += _capture_notes(capture, compilation.eager_calls)
+        if self._timed:
+            self._fields["compile_time"] = compilation.cost()
+
+        verdict = checker.verdict(trace)
+        self._fields["calls_checked"] = len(trace)
+        del trace
+        if verdict.status is Status.FAIL_ACCURACY:
+            return self._judged(verdict)
+        try:
+            measured = (
+                self._measure(checker, compilation) if self._timed and verdict.status is Status.PASS else {}
+            )
+            self._enter("checking again")
+            again = checker.verdict(
+                checker.lanes.compiled(compilation, calls=1), "call 1 repeated at the end"
+            )
+        except CallError as error:
+            return self._raised(Status.FAIL_TO_RUN, error.cause, "a repeated call: ")
+        self._fields["calls_checked"] += 1
+        if again.status is Status.FAIL_ACCURACY:
+            return self._judged(again)
+        self._fields |= measured
+        return self._judged(verdict)
+
+    def _measure(self, checker: Checker, compilation: Compilation) -> dict[str, Any]:
+        uses_up_inputs = any(key.role is Role.INPUT for key in checker.baseline.changed[0])
+        self._enter("timing")
+        with checker.lanes.open(Copier(), compiled=True) as workload:
+            bench = Bench(checker.lanes, workload, compilation, uses_up_inputs)
+            try:
+                with self._host.quiet():
+                    timing = bench.time()
+                self._enter("measuring memory")
+                measured = {"timing": timing, "memory": bench.memory()}
+            except UntimeableError as error:
+                self._notes.append(f"no speedup, because {error}")
+                return {}
+        if timing.speedup.noisy:
+            self._notes.append(f"noisy timing: the speedup is uncertain by {timing.speedup.uncertainty:.0%}")
+        return measured
+
+    @contextlib.contextmanager
+    def _built(self, workload: Workload | None = None) -> Iterator[Workload]:
+        if workload is None:
+            devices.seed_everything(self._case.seed)
+            workload = self._build()
+        with prepared(workload, self._case) as ready:
+            yield ready
+
+    def _describe(self, checker: Checker) -> None:
+        parameters = [
+            t for t in tensors_in(checker.lanes.workload.model) if isinstance(t, torch.nn.Parameter)
+        ]
+        if not any(map(torch.nn.parameter.is_lazy, parameters)):
+            self._fields["params"] = sum(parameter.numel() for parameter in parameters)
+        native = str(checker.lanes.dtype).removeprefix("torch.")
+        self._fields["dtype"] = self._case.dtype if autocast_dtype(self._case) else native
+
+    def _enter(self, phase: str) -> None:
+        self._host.phase(protocol.Phase(phase))
+
+    def _judged(self, verdict: Verdict) -> Result:
+        self._fields |= {"error_ratio": verdict.error_ratio, "sensitivity": verdict.sensitivity}
+        self._notes += verdict.notes
+        return self._result(verdict.status, verdict.reason)
+
+    def _raised(self, status: Status, error: BaseException, where: str = "") -> Result:
+        self._host.log(error)
+        if devices.is_out_of_memory(error):
+            return self._result(
+                Status.OOM, f"ran out of memory while {self._host.current.name}: {describe(error)}"
+            )
+        return self._result(status, where + describe(error))
+
+    def _result(self, status: Status, reason: str) -> Result:
+        notes = tuple(map(one_line, self._notes))
+        return Result(case=self._case, status=status, reason=one_line(reason), notes=notes, **self._fields)
+
+
+def _capture_notes(capture: Capture, eager_calls: list[int]) -> Iterator[str]:
+    if capture.graph_breaks or capture.fallbacks_to_eager:
+        yield f"partly captured: {capture.graph_breaks} graph breaks, {capture.fallbacks_to_eager} frames left to eager"
+    if capture.recompiles:
+        yield f"recompiled on {capture.recompiles} of the later calls"
+    if capture.hit_recompile_limit:
+        yield "hit the recompile limit"
+    if eager_calls:
+        yield f"no compiled graph ran on call {', '.join(map(str, eager_calls))}"

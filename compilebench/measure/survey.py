@@ -1,0 +1,63 @@
+"""Answers, before any case runs, the questions that need torch or a suite's library."""
+
+import contextlib
+import importlib
+import platform
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from compilebench import machine
+from compilebench.environment import Environment
+from compilebench.errors import UserError, unknown
+from compilebench.measure import allocator, backends, devices
+from compilebench.measure.toolchain import compiler_version
+from compilebench.protocol import Findings, Survey
+
+OLDEST_TORCH = (2, 11)
+LIBRARIES = ("numpy", "timm", "torchvision", "transformers", "triton")
+
+
+def survey(request: Survey) -> Findings:
+    if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
+        raise UserError(
+            f"torch {torch.__version__} is too old. Install {'.'.join(map(str, OLDEST_TORCH))} or newer."
+        )
+    loaders = {suite.name: importlib.import_module(suite.loader) for suite in request.suites}
+    suite_of = {}
+    for model in request.models:
+        suite_of[model] = next((name for name, loader in loaders.items() if loader.knows(model)), "")
+        if not suite_of[model]:
+            known = [
+                name
+                for suite in request.suites
+                for name in (*suite.catalog.models, *loaders[suite.name].names())
+            ]
+            raise unknown("model", model, known)
+    uses_inductor = [backends.uses_inductor(backend) for backend in request.backends]
+    return Findings(_environment(devices.resolve(request.device)), suite_of, any(uses_inductor))
+
+
+def _environment(device: str) -> Environment:
+    libraries = {}
+    for name in LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            libraries[name] = metadata.version(name)
+    return Environment(
+        compilebench=metadata.version("compilebench"),
+        python=platform.python_version(),
+        executable=sys.executable,
+        torch_version=str(torch.__version__),
+        torch_commit=torch.version.git_version,
+        torch_path=str(Path(torch.__file__).parent),
+        libraries=libraries,
+        system=platform.platform(),
+        cpu=f"{machine.cpu_name()} ({torch.backends.cpu.get_cpu_capability()})",
+        cores=machine.cores(),
+        device=device,
+        accelerator=devices.accelerator_name(device),
+        compiler=compiler_version(),
+        allocator=allocator.describe(),
+    )

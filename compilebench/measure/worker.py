@@ -1,0 +1,101 @@
+"""What a forked task does, and how it talks to the supervisor."""
+
+import contextlib
+import faulthandler
+import functools
+import importlib
+import resource
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+import scipy.special  # noqa: F401  the interval needs it, and no case should pay for the import
+import torch
+
+from compilebench import machine, protocol
+from compilebench.errors import UserError
+from compilebench.measure import allocator, backends, internals
+from compilebench.measure.pipeline import Host, Pipeline
+from compilebench.measure.survey import survey
+from compilebench.measure.toolchain import warm_up
+from compilebench.measure.workload import Workload
+from compilebench.result import Result, Status
+from compilebench.target import Target
+from compilebench.text import describe
+
+
+class SupervisedHost(Host):
+    def __init__(self, task: protocol.Measure, supervisor: Connection) -> None:
+        self._supervisor = supervisor
+        self._clock = protocol.PausableClock(task.pause_file)
+        self._limit = task.memory_limit
+        self._inherited = psutil.Process().memory_info().rss
+
+    def phase(self, phase: protocol.Phase) -> None:
+        super().phase(phase)
+        print(f"[compilebench] {phase.name}", file=sys.stderr)
+        self._supervisor.send(phase)
+
+    @contextlib.contextmanager
+    def quiet(self) -> Iterator[None]:
+        self._supervisor.send(protocol.Quiet(wanted=True))
+        self._supervisor.recv()
+        try:
+            yield
+        finally:
+            self._supervisor.send(protocol.Quiet(wanted=False))
+
+    def clock(self) -> float:
+        return self._clock()
+
+    def fits(self, multiple: float) -> bool:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return self._inherited + multiple * (peak - self._inherited) < self._limit
+
+    def log(self, error: BaseException) -> None:
+        traceback.print_exception(error)
+
+
+def perform(task: protocol.Task, supervisor: Connection) -> None:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # the supervisor asks where a hung case is before it kills it
+    sys.path.append(str(Path.cwd()))  # for package.module:name, but last, so that it shadows no library
+    if isinstance(task, protocol.Measure):
+        supervisor.send(_measure(task, supervisor))
+    else:
+        try:
+            supervisor.send(survey(task) if isinstance(task, protocol.Survey) else warm_up(task))
+        except UserError as error:
+            supervisor.send(error)
+
+
+def _measure(task: protocol.Measure, supervisor: Connection) -> protocol.Finished:
+    case = task.case
+    host = SupervisedHost(task, supervisor)
+    try:
+        allocator.fix()
+        internals.use_cache(task.cache)
+        internals.set_compile_threads(machine.cores())
+        torch.set_num_threads(case.threads or machine.cores())
+        host.phase(protocol.Phase("loading the backend"))
+        backend = backends.resolve(case.backend)
+        return protocol.Finished(
+            Pipeline(case, functools.partial(_load, task), backend, task.timed, host).run()
+        )
+    except Exception as error:
+        traceback.print_exc()
+        reason = f"compilebench itself failed while {host.current.name}: {describe(error)}"
+        return protocol.Finished(Result(case=case, status=Status.INCONCLUSIVE, reason=reason), own_fault=True)
+
+
+def _load(task: protocol.Measure) -> Workload:
+    if task.loader:
+        workload: Workload = importlib.import_module(task.loader).load(task.case)
+        return workload
+    target = Target.parse(task.case.name)
+    assert target
+    return Workload.built_by(target.load())

@@ -1,0 +1,42 @@
+"""What the user asked a run to do."""
+
+from typing import Any, Literal
+
+from compilebench.record import Record
+
+DEFAULT_TIMEOUT_S = 1800.0
+
+
+class Selection(Record):
+    """Which models."""
+
+    suites: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    fast: bool = False
+
+
+class Settings(Record):
+    """How each case is run. None of it is part of a case's identity."""
+
+    accuracy: bool = False
+    cache: Literal["cold", "keep"] = "cold"
+    jobs: int | None = None
+    timeout: float = DEFAULT_TIMEOUT_S
+    memory_limit: int | None = None
+    retries: int = 0
+
+    def flags(self) -> list[str]:
+        """The arguments that ask for these settings, for one case alone."""
+        words = []
+        for name, value in self.model_dump(exclude_defaults=True, exclude={"jobs"}).items():
+            flag = "--" + name.replace("_", "-")
+            words += [flag] if value is True else [flag, str(value)]
+        return words
+
+
+class Options(Record):
+    selection: Selection = Selection()
+    axes: dict[str, list[Any]] = {}  # the values given for each axis of `Case`
+    settings: Settings = Settings()

@@ -1,0 +1,127 @@
+"""What the supervisor, the fork server and the workers say to each other. None of it needs torch."""
+
+import mmap
+import struct
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from compilebench.case import Case
+from compilebench.catalog import Suite
+from compilebench.environment import Environment
+from compilebench.result import Result
+
+# Tasks: each runs in a process of its own, forked from the server.
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Find out what only torch and the suites' libraries know. Answered with `Findings`."""
+
+    suites: tuple[Suite, ...]
+    models: tuple[str, ...]
+    backends: tuple[str, ...]
+    device: str | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    environment: Environment
+    suite_of: dict[str, str]
+    uses_inductor: bool
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """Pay Inductor's one-off costs, and prove that its toolchain works. Answered with None."""
+
+    device: str
+    cache: Path
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Run one case. Answered with the messages below, ending in `Finished`."""
+
+    case: Case
+    loader: str | None
+    timed: bool
+    cache: Path
+    pause_file: Path
+    memory_limit: int
+
+
+Task = Survey | WarmUp | Measure
+
+# Requests that the server handles itself. It also takes `WarmUp`, for the CPU.
+
+
+@dataclass(frozen=True)
+class Import:
+    suites: tuple[Suite, ...]
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Followed by the file descriptor on which the task talks. Answered with the process id."""
+
+    task: Task
+    log: Path
+
+
+@dataclass(frozen=True)
+class Reap:
+    """Answered with the exit code."""
+
+    pid: int
+
+
+# From a worker.
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+
+
+COMPILING = Phase("compiling")
+
+
+@dataclass(frozen=True)
+class Quiet:
+    """Asks for the machine, and is answered once every other case is paused; or gives it back."""
+
+    wanted: bool
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: Result
+    own_fault: bool = False  # compilebench itself raised
+
+
+class PausableClock:
+    """A clock that stands still while its process is paused.
+
+    The supervisor adds each pause to a shared file before it lets the worker go on.
+    """
+
+    LAYOUT = "d"
+
+    def __init__(self, path: Path) -> None:
+        with path.open("a+b") as file:
+            file.truncate(struct.calcsize(self.LAYOUT))
+            self._shared = mmap.mmap(file.fileno(), 0)
+
+    @property
+    def paused_s(self) -> float:
+        return float(struct.unpack_from(self.LAYOUT, self._shared)[0])
+
+    def add_pause(self, seconds: float) -> None:
+        struct.pack_into(self.LAYOUT, self._shared, 0, self.paused_s + seconds)
+
+    def __call__(self) -> float:
+        while True:
+            paused, now = self.paused_s, time.monotonic()
+            if paused == self.paused_s:  # else a pause fell between the two readings
+                return now - paused

@@ -1,0 +1,118 @@
+"""What became of a case. Raw samples are stored; statistics are derived on reading."""
+
+from enum import StrEnum
+from functools import cached_property
+from typing import Literal
+
+from compilebench.case import Case
+from compilebench.record import Record
+from compilebench.stats import Speedup, estimate_speedup
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL_ACCURACY = "fail_accuracy"
+    FAIL_TO_RUN = "fail_to_run"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OOM = "OOM"
+    MODEL_FAIL_TO_LOAD = "model_fail_to_load"
+    EAGER_FAIL_TO_RUN = "eager_fail_to_run"
+    NOT_COMPILED = "not_compiled"
+    INCONCLUSIVE = "inconclusive"
+    FLAKY = "flaky"
+    SKIPPED = "skipped"
+
+    @property
+    def is_failure(self) -> bool:
+        return self not in (Status.PASS, Status.SKIPPED)
+
+
+class Cost(Record):
+    wall_s: float
+    cpu_s: float
+
+
+class CompileTime(Record):
+    phases: dict[str, Cost]
+    cache: Literal["cold", "keep"] = "cold"
+    alone: bool = True
+
+    @property
+    def wall_s(self) -> float:
+        return sum(cost.wall_s for cost in self.phases.values())
+
+    @property
+    def cpu_s(self) -> float:
+        return sum(cost.cpu_s for cost in self.phases.values())
+
+
+class Capture(Record):
+    """What Dynamo made of the model."""
+
+    graphs: int
+    calls_captured: int
+    break_reasons: dict[str, int]
+    fallbacks_to_eager: int
+    recompiles: int
+    hit_recompile_limit: bool
+    autograd_captures: int
+    autograd_compiles: int
+    cudagraph_skips: int
+
+    @property
+    def graph_breaks(self) -> int:
+        return sum(self.break_reasons.values())
+
+
+class Timing(Record):
+    """Seconds a call. The two lists pair up: samples with one index were taken back to back."""
+
+    eager_s: list[float]
+    compiled_s: list[float]
+
+    @cached_property
+    def speedup(self) -> Speedup:
+        return estimate_speedup(self.eager_s, self.compiled_s)
+
+
+class PeakMemory(Record):
+    eager_bytes: int
+    compiled_bytes: int
+
+
+class Result(Record):
+    case: Case
+    status: Status
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    error_ratio: float | None = None
+    sensitivity: float | None = None
+    reference: str | None = None
+    calls_checked: int | None = None
+    eager_rng: bool = False
+    dtype: str | None = None
+    batch_size: int | None = None
+    params: int | None = None
+    capture: Capture | None = None
+    compile_time: CompileTime | None = None
+    timing: Timing | None = None
+    memory: PeakMemory | None = None
+    attempts: tuple[Status, ...] = ()
+    elapsed_s: float | None = None
+    peak_rss_bytes: int | None = None
+
+    def __bool__(self) -> bool:
+        """True for a pass alone, so that `assert compilebench.check(...)` means what it says."""
+        return self.status is Status.PASS
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.reason}" if self.reason else str(self.status)
+
+    def __repr__(self) -> str:
+        return f"<{self.case.name} under {self.case.backend}: {self}>"
+
+    def assert_passed(self) -> None:
+        __tracebackhide__ = True
+        if not self:
+            raise AssertionError("\n  ".join([repr(self)[1:-1], *self.notes]))

@@ -1,0 +1,147 @@
+"""Reads and writes a run folder. Every write is atomic, so a killed sweep leaves only whole files."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from compilebench.case import Case
+from compilebench.environment import Environment
+from compilebench.errors import UserError
+from compilebench.options import Options
+from compilebench.record import Record
+from compilebench.result import Cost, Result, Status
+
+R = TypeVar("R", bound=Record)
+
+FORMAT = 1
+MANIFEST = "run.json"
+PARTIAL = ".partial"
+UNFINISHED = "not finished: the sweep was stopped, or is still running. --resume completes it"
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    started: datetime
+    directory: str  # where the command was typed: relative paths in cases start here
+    options: Options
+    sources: dict[str, str]  # the SHA-256 of each model and backend file
+    environment: Environment
+    imports_s: float
+    toolchain: Cost | None
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    manifest: Manifest
+    finished: dict[str, Result]  # by case id
+
+    @property
+    def results(self) -> list[Result]:
+        """One for every planned case, in the order of the plan."""
+        return [
+            self.finished[case.id]
+            if case.id in self.finished
+            else Result(case=case, status=Status.SKIPPED, reason=UNFINISHED)
+            for case in self.manifest.cases
+        ]
+
+    def log(self, case: Case) -> Path:
+        return self.path / "logs" / f"{_file_stem(case)}.log"
+
+    def add(self, result: Result) -> None:
+        write_atomically(_result_path(self.path, result.case), result.model_dump_json(exclude_defaults=True))
+        self.finished[result.case.id] = result
+
+
+def create(path: Path, manifest: Manifest) -> Run:
+    write_atomically(path / MANIFEST, manifest.model_dump_json(indent=1))
+    return Run(path, manifest, {})
+
+
+def has_run(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def read(path: Path) -> Run:
+    if not has_run(path):
+        raise UserError(f"{path} is not a run folder: it has no {MANIFEST}.")
+    with contextlib.suppress(ValueError, KeyError, TypeError):  # reported just below, as damage
+        if (found := json.loads((path / MANIFEST).read_bytes())["format"]) > FORMAT:
+            raise UserError(
+                f"{path} has format {found}, and this compilebench reads up to {FORMAT}. Upgrade it."
+            )
+    manifest = _parse(Manifest, path / MANIFEST, "")
+    files = ((case, _result_path(path, case)) for case in manifest.cases)
+    advice = " Delete it, and --resume runs that case again."
+    return Run(
+        path, manifest, {case.id: _parse(Result, file, advice) for case, file in files if file.exists()}
+    )
+
+
+@contextlib.contextmanager
+def claimed(path: Path, resume: bool) -> Iterator[None]:
+    """Hold a run folder for one sweep. If the sweep never starts, a folder made here is removed."""
+    if resume and not path.is_dir():
+        raise UserError(f"cannot resume {path}: there is no such folder.")
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise UserError(f"cannot use {path} as a run folder: {error.strerror}.") from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            made = []
+            raise UserError(f"{path} is in use by another sweep.") from None
+        if has_run(path) and not resume:
+            raise UserError(f"{path} already holds a run. Choose another --out, or finish it with --resume.")
+        if not has_run(path) and any(file.suffix != PARTIAL for file in path.iterdir()):
+            raise UserError(f"{path} is not empty. Choose another --out.")
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # raised as soon as one is not empty
+            for folder in made:
+                folder.rmdir()
+        os.close(lock)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL)
+    with partial.open("w", encoding="utf-8", newline="") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _parse(kind: type[R], file: Path, advice: str) -> R:
+    try:
+        return kind.model_validate_json(file.read_bytes())
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise UserError(f"{file} is damaged: {where and where + ': '}{first['msg']}.{advice}") from None
+
+
+def _result_path(folder: Path, case: Case) -> Path:
+    return folder / "cases" / f"{_file_stem(case)}.json"
+
+
+def _file_stem(case: Case) -> str:
+    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", case.name.rpartition("/")[2])[:60].strip(".-")
+    return f"{readable}-{hashlib.sha256(case.id.encode()).hexdigest()[:10]}"

@@ -1,0 +1,42 @@
+"""Goes through a sweep's own start-up, step by step, and carries on past whatever fails."""
+
+import shutil
+from collections.abc import Iterator
+
+from compilebench import machine, protocol
+from compilebench.catalog import load_suite, suite_names
+from compilebench.errors import UserError
+from compilebench.sweep.server import ServerLostError, fork_server
+from compilebench.sweep.sweep import survey, warm_up
+from compilebench.views.detail import environment_lines
+
+SCRATCH_BYTES = 1e9  # the precompiled header, and a cache for each running case
+
+
+def diagnose() -> Iterator[tuple[bool, str]]:
+    """Whether each step worked, and what it found or how to fix it."""
+    with fork_server(None) as server:
+        try:
+            environment = survey(server, protocol.Survey((), (), (), None)).environment
+        except (UserError, ServerLostError) as error:
+            yield False, str(error)
+            return
+        yield True, "\n".join(environment_lines(environment))
+
+        for suite in map(load_suite, suite_names()):
+            try:
+                server.ask(protocol.Import((suite,)))
+                yield True, f"the {suite.name} suite imports"
+            except UserError as error:
+                yield False, str(error)
+
+        free = shutil.disk_usage(server.scratch).free
+        room = f"{machine.free_memory() / 1e9:.1f} GB of memory free, and {free / 1e9:.1f} GB in {server.scratch.parent}"
+        roomy = free >= SCRATCH_BYTES
+        yield roomy, room if roomy else f"{room}\nFree some, or set TMPDIR to a folder with 1 GB to spare."
+
+        try:
+            cost = warm_up(server, environment.device)
+            yield True, f"Inductor compiles on {environment.device} (set-up took {cost.wall_s:.0f} s wall)"
+        except (UserError, ServerLostError) as error:
+            yield False, str(error)

@@ -1,0 +1,144 @@
+"""One attempt at one case, as the supervisor sees it."""
+
+import contextlib
+import os
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from compilebench import machine, protocol
+from compilebench.result import Result, Status
+from compilebench.sweep.plan import Planned
+from compilebench.sweep.server import ForkServer, signal_task
+from compilebench.text import redact
+
+GRACE_S = 1.0  # between TERM and KILL
+
+
+class Job:
+    def __init__(
+        self,
+        planned: Planned,
+        server: ForkServer,
+        log: Path,
+        timed: bool,
+        cache: Path | None,
+        memory_limit: int,
+    ) -> None:
+        """Starts the case. Without a `cache`, it gets an empty one of its own."""
+        self.planned = planned
+        self.phase = protocol.Phase("starting")
+        self.active_s = 0.0
+        self.rss = 0
+        self.peak_rss = 0
+        self.compiled_alone = True
+        self.wants_quiet = False
+        self.finished: protocol.Finished | None = None
+        self.hung_up = False
+        self._server = server
+        self._log = log
+        self._folder = Path(tempfile.mkdtemp(dir=server.scratch))
+        self._clock = protocol.PausableClock(self._folder / "paused")
+        self._paused_at: float | None = None
+        self._condemned: tuple[Status, str, float] | None = None
+        self._oom_kills = machine.oom_kills()
+        log.parent.mkdir(exist_ok=True)
+        task = protocol.Measure(
+            planned.case,
+            planned.loader,
+            timed,
+            cache or self._folder / "cache",
+            self._folder / "paused",
+            memory_limit,
+        )
+        self._pid, self.connection = server.fork(task, log)
+        self._process = psutil.Process(self._pid)
+
+    @property
+    def paused(self) -> bool:
+        return self._paused_at is not None
+
+    @property
+    def is_over(self) -> bool:
+        overdue = self._condemned and time.monotonic() > self._condemned[2]
+        return bool(self.finished or overdue or self._process.status() == psutil.STATUS_ZOMBIE)
+
+    def receive(self) -> None:
+        try:
+            while not self.hung_up and self.connection.poll():
+                match message := self.connection.recv():
+                    case protocol.Phase():
+                        self.phase = message
+                    case protocol.Quiet(wanted):
+                        self.wants_quiet = wanted
+                    case protocol.Finished():
+                        self.finished = message
+        except (EOFError, OSError):
+            self.hung_up = True
+
+    def grant_quiet(self) -> None:
+        with contextlib.suppress(OSError):
+            self.connection.send(None)
+
+    def pause(self) -> None:
+        if not self.paused:
+            signal_task(self._pid, signal.SIGSTOP)
+            self._paused_at = time.monotonic()
+
+    def resume(self) -> None:
+        if self._paused_at is not None:
+            self._clock.add_pause(time.monotonic() - self._paused_at)
+            self._paused_at = None
+            signal_task(self._pid, signal.SIGCONT)
+
+    def weigh(self, with_children: bool) -> None:
+        with contextlib.suppress(psutil.Error):
+            family = [self._process, *(self._process.children(recursive=True) if with_children else ())]
+            self.rss = sum(process.memory_info().rss for process in family)
+            self.peak_rss = max(self.peak_rss, self.rss)
+
+    def condemn(self, status: Status, why: str) -> None:
+        """Have the case write its stack to its log, and ask it to end."""
+        if not self._condemned:
+            grace = GRACE_S if status is Status.TIMEOUT else 0
+            self._condemned = status, f"{why} while {self.phase.name}", time.monotonic() + grace
+            if grace:
+                os.kill(self._pid, signal.SIGUSR1)
+                time.sleep(0.05)
+                signal_task(self._pid, signal.SIGTERM)
+
+    def abandon(self) -> None:
+        """For an interrupted sweep, whose server may be gone or in the middle of an answer."""
+        signal_task(self._pid, signal.SIGKILL)
+        self._redact_log()
+
+    def end(self) -> Result:
+        self.receive()
+        code = self._server.end(self._pid)
+        self.connection.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._redact_log()
+        if self.finished:
+            result = self.finished.result
+        else:
+            status, reason = self._condemned[:2] if self._condemned else self._cause_of_death(code)
+            result = Result(case=self.planned.case, status=status, reason=reason)
+        return result.model_copy(update={"elapsed_s": self.active_s, "peak_rss_bytes": self.peak_rss or None})
+
+    def _cause_of_death(self, code: int) -> tuple[Status, str]:
+        if code == -signal.SIGKILL and machine.oom_kills() > self._oom_kills:
+            return Status.OOM, f"the kernel killed it for memory while {self.phase.name}"
+        how = (
+            f"exited with code {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
+        )
+        return Status.CRASH, f"the process {how} while {self.phase.name}"
+
+    def _redact_log(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            text = self._log.read_text(errors="replace")
+            if (redacted := redact(text)) != text:
+                self._log.write_text(redacted)

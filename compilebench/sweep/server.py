@@ -1,0 +1,126 @@
+"""The supervisor's handle on the fork server."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from compilebench import protocol
+from compilebench.errors import UserError
+from compilebench.text import printable, redact
+
+LOG_TAIL = 15
+
+
+class ServerLostError(OSError):
+    """The fork server died, which no model or backend should be able to cause."""
+
+
+class ForkServer:
+    def __init__(self, process: psutil.Popen, connection: Connection, scratch: Path) -> None:
+        self.scratch = scratch  # removed when the sweep ends, however it ends
+        self._process = process
+        self._connection = connection
+
+    def ask(self, request: object, channel: Connection | None = None) -> Any:
+        try:
+            self._connection.send(request)
+            if channel:
+                send_handle(self._connection, channel.fileno(), self._process.pid)
+            answer = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise ServerLostError(
+                f"the process that holds torch died.\n{tail(self.scratch / 'server.log')}"
+            ) from None
+        if isinstance(answer, UserError):
+            raise answer
+        return answer
+
+    def fork(self, task: protocol.Task, log: Path) -> tuple[int, Connection]:
+        ours, theirs = Pipe()
+        with theirs:
+            return self.ask(protocol.Fork(task, log), theirs), ours
+
+    def end(self, pid: int) -> int:
+        """Kill a task with everything that it started, and return its exit code."""
+        signal_task(pid, signal.SIGKILL)
+        code: int = self.ask(protocol.Reap(pid))
+        return code
+
+    def perform(self, task: protocol.Survey | protocol.WarmUp, timeout_s: float) -> Any:
+        """Run a task that has one answer, and wait for it."""
+        log = self.scratch / "task.log"
+        pid, connection = self.fork(task, log)
+        what = (
+            "loading the backend and finding the device" if isinstance(task, protocol.Survey) else "Inductor"
+        )
+        try:
+            if not connection.poll(timeout_s):
+                raise UserError(f"{what} took more than {timeout_s:g} s.")
+            answer = connection.recv()
+        except EOFError:
+            raise UserError(f"{what} killed the process.\n{tail(log)}") from None
+        finally:
+            self.end(pid)
+        if isinstance(answer, UserError):
+            raise answer
+        return answer
+
+    def cpu_seconds(self) -> float:
+        """Of the server and its finished children."""
+        return sum(self._process.cpu_times()[:4])
+
+
+@contextlib.contextmanager
+def fork_server(device: str | None) -> Iterator[ForkServer]:
+    with tempfile.TemporaryDirectory(prefix="compilebench-", ignore_cleanup_errors=True) as scratch:
+        environment = {"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
+        environment["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/server-cache"
+        if device == "cpu":  # or Dynamo would initialise a GPU before the fork
+            environment |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+        ours, theirs = Pipe()
+        lifeline, held = os.pipe()
+        passed = theirs.fileno(), lifeline
+        with theirs, Path(scratch, "server.log").open("wb") as log:
+            process = psutil.Popen(
+                [sys.executable, "-P", "-m", "compilebench.measure.forkserver", *map(str, passed), scratch],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                pass_fds=passed,
+                start_new_session=True,  # Ctrl-C is for the supervisor alone
+            )
+        os.close(lifeline)
+        try:
+            yield ForkServer(process, ours, Path(scratch))
+        finally:
+            signal_task(process.pid, signal.SIGKILL)
+            process.wait()
+            os.close(held)
+
+
+def signal_task(pid: int, number: signal.Signals) -> None:
+    """Signal a process group, and any descendant that has left it."""
+    strays = []
+    with contextlib.suppress(psutil.Error):
+        strays = psutil.Process(pid).children(recursive=True)
+    with contextlib.suppress(OSError):
+        os.killpg(pid, number)
+    for stray in strays:
+        with contextlib.suppress(psutil.Error):
+            stray.send_signal(number)
+
+
+def tail(log: Path) -> str:
+    return printable(redact("\n".join(log.read_text(errors="replace").splitlines()[-LOG_TAIL:])))

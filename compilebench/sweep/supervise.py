@@ -1,0 +1,147 @@
+"""Runs cases side by side, gives the machine to whichever is being timed, and ends every one in a result."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Generator
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from compilebench import machine, protocol
+from compilebench.options import Settings
+from compilebench.result import Result, Status
+from compilebench.runs.folder import Run
+from compilebench.sweep.job import Job
+from compilebench.sweep.plan import Planned
+from compilebench.sweep.server import ForkServer
+
+TICK_S = 0.2
+LONGEST_TICK_S = 2.0  # a longer gap means that the supervisor itself was suspended
+USABLE_MEMORY = 0.9
+
+
+class Supervisor:
+    def __init__(self, server: ForkServer, run: Run, settings: Settings, kept_cache: Path | None) -> None:
+        self.jobs: list[Job] = []
+        self.own_fault = False
+        self._server = server
+        self._run = run
+        self._settings = settings
+        self._kept_cache = kept_cache
+        environment = run.manifest.environment
+        self._slots = (
+            min(settings.jobs or environment.cores, environment.cores) if environment.device == "cpu" else 1
+        )
+        self._memory = int(USABLE_MEMORY * machine.free_memory())
+        self._memory_limit = settings.memory_limit or self._memory
+        self._queue: deque[Planned] = deque()
+        self._attempts: defaultdict[str, list[Result]] = defaultdict(list)
+        self._must_be_alone: set[str] = set()
+        self._timed: Job | None = None
+
+    @property
+    def is_timing(self) -> bool:
+        return self._timed is not None
+
+    def results(self, plan: list[Planned]) -> Generator[Result | None, None, None]:
+        """Each result as it comes, and None on each tick between."""
+        self._queue.extend(sorted(plan, key=lambda planned: -planned.cost_s))
+        try:
+            while self._queue or self.jobs:
+                self._start_what_fits()
+                self._wait()
+                self._enforce_limits()
+                for job in [job for job in self.jobs if job.is_over]:
+                    if (result := self._conclude(job)) is not None:
+                        yield result
+                self._hand_over_the_machine()
+                yield None
+        finally:
+            for job in self.jobs:
+                job.abandon()
+
+    def _start_what_fits(self) -> None:
+        while (
+            self._queue
+            and len(self.jobs) < self._slots
+            and not self._timed
+            and self._has_room(self._queue[0])
+        ):
+            planned = self._queue.popleft()
+            log, timed = self._run.log(planned.case), not self._settings.accuracy
+            self.jobs.append(Job(planned, self._server, log, timed, self._kept_cache, self._memory_limit))
+
+    def _has_room(self, planned: Planned) -> bool:
+        if not self.jobs:
+            return True
+        if self._must_be_alone & {planned.case.id, *(job.planned.case.id for job in self.jobs)}:
+            return False
+        taken = sum(max(job.rss, job.planned.memory_bytes) for job in self.jobs)
+        return taken + planned.memory_bytes <= self._memory
+
+    def _wait(self) -> None:
+        started = time.monotonic()
+        listening = [job.connection for job in self.jobs if not job.hung_up]
+        wait(listening, TICK_S if len(listening) == len(self.jobs) else TICK_S / 10)
+        elapsed = min(time.monotonic() - started, LONGEST_TICK_S)
+        running = [job for job in self.jobs if not job.paused]
+        for job in running:
+            job.active_s += elapsed
+            if job.phase == protocol.COMPILING and len(running) > 1:
+                job.compiled_alone = False
+        for job in self.jobs:
+            job.receive()
+
+    def _enforce_limits(self) -> None:
+        for job in self.jobs:
+            if not job.paused:
+                job.weigh(with_children=not self._timed)  # finding children reads all of /proc
+                if job.rss > self._memory_limit:
+                    job.condemn(
+                        Status.OOM, f"it went over the memory limit of {self._memory_limit / 2**30:.1f} GiB"
+                    )
+                elif job.active_s > self._settings.timeout:
+                    job.condemn(Status.TIMEOUT, f"it ran past the timeout of {self._settings.timeout:g} s")
+        # Together they may exhaust the machine though neither would alone, and that is no case's fault.
+        if len(self.jobs) > 1 and sum(job.rss for job in self.jobs) > self._memory:
+            largest = max(self.jobs, key=lambda job: job.rss)
+            if largest.rss <= self._memory_limit and not largest.finished:
+                self._remove(largest)
+                self._must_be_alone.add(largest.planned.case.id)
+                self._queue.append(largest.planned)
+
+    def _hand_over_the_machine(self) -> None:
+        if self._timed and self._timed.wants_quiet:
+            return
+        self._timed = next((job for job in self.jobs if job.wants_quiet), None)
+        for job in self.jobs:
+            if self._timed and job is not self._timed:
+                job.pause()
+            else:
+                job.resume()
+        if self._timed:
+            self._timed.grant_quiet()
+
+    def _remove(self, job: Job) -> Result:
+        self.jobs.remove(job)
+        if self._timed is job:
+            self._timed = None
+        return job.end()
+
+    def _conclude(self, job: Job) -> Result | None:
+        """The case's result, or None if it goes back in the queue for another attempt."""
+        result = self._remove(job)
+        self.own_fault |= bool(job.finished and job.finished.own_fault)
+        if result.compile_time:
+            labels = {"cache": self._settings.cache, "alone": job.compiled_alone}
+            result = result.model_copy(update={"compile_time": result.compile_time.model_copy(update=labels)})
+        attempts = [*self._attempts.pop(result.case.id, []), result]
+        agreed = result.status is attempts[0].status
+        if agreed and result.status.is_failure and len(attempts) <= self._settings.retries:
+            self._attempts[result.case.id] = attempts
+            self._queue.appendleft(job.planned)
+            return None
+        statuses = tuple(attempt.status for attempt in attempts)
+        if agreed:
+            return result.model_copy(update={"attempts": statuses})
+        reason = f"attempts disagreed ({', '.join(statuses)}). The first: {attempts[0].reason}"
+        return attempts[0].model_copy(update={"status": Status.FLAKY, "reason": reason, "attempts": statuses})

@@ -1,0 +1,161 @@
+"""A whole run: check the request, start or resume its folder, and keep the folder current."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Protocol
+
+from compilebench import protocol
+from compilebench.case import Case
+from compilebench.environment import Environment, result_variables
+from compilebench.errors import UserError
+from compilebench.options import Options
+from compilebench.result import Cost, Result, Status
+from compilebench.runs import folder
+from compilebench.runs.folder import Manifest, Run
+from compilebench.sweep import plan
+from compilebench.sweep.server import ForkServer, fork_server
+from compilebench.sweep.supervise import Supervisor
+from compilebench.target import Target
+from compilebench.views.spreadsheets import spreadsheets
+
+SETUP_TIMEOUT_S = 600
+EXPORT_SHARE = 0.02  # of the time, at most, goes to rewriting the CSV files
+
+
+class Observer(Protocol):
+    def surveyed(self, environment: Environment) -> None: ...
+    def preparing_toolchain(self) -> None: ...
+    def started(self, run: Run, todo: list[plan.Planned]) -> None: ...
+    def progressed(self, active_s: dict[str, float]) -> None: ...
+    def finished(self, result: Result) -> None: ...
+
+
+def sweep(options: Options, out: Path, resume: bool, observer: Observer) -> tuple[Run, bool]:
+    """Returns the run, and whether compilebench itself failed on some case."""
+    if not options.selection.suites and not options.selection.models:
+        raise UserError("say what to run, for example --suite timm --fast, or --model file.py:build.")
+    suites = plan.suites_for(options.selection)
+    choices = plan.choose(options.selection, suites)
+    plan.require_something_to_run(choices)
+    backends = tuple(options.axes.get("backend", [Case.model_fields["backend"].default]))
+    sources = plan.verify_sources([*(choice.name for choice in choices), *backends])
+    unlisted = tuple(choice.name for choice in choices if not choice.suite and not Target.parse(choice.name))
+    needed = tuple(suite for suite in suites if unlisted or any(choice.suite is suite for choice in choices))
+    device = options.axes.get("device", [None])[0]
+
+    with folder.claimed(out, resume), fork_server(device) as server:
+        run = folder.read(out) if folder.has_run(out) else None
+        if run:
+            _require_same(
+                "other options", _asked(run.manifest.options, run.manifest.sources), _asked(options, sources)
+            )
+        started, began = datetime.now(UTC), time.monotonic()
+        findings = survey(server, protocol.Survey(needed, unlisted, backends, device))
+        imports_s = time.monotonic() - began
+        observer.surveyed(findings.environment)
+        planned = plan.plan(options, choices, suites, findings)
+        cases = tuple(item.case for item in planned)
+        if run:
+            _require_same(
+                "another environment",
+                run.manifest.environment.model_dump(),
+                findings.environment.model_dump(),
+            )
+            if run.manifest.cases != cases:
+                raise UserError("cannot resume: the suite's catalog has changed since the run began.")
+        todo = [item for item in planned if not run or item.case.id not in run.finished]
+
+        kept_cache = _kept_cache() if options.settings.cache == "keep" else None
+        toolchain = None
+        if findings.uses_inductor and todo:
+            observer.preparing_toolchain()
+            toolchain = warm_up(server, findings.environment.device, kept_cache)
+        run = run or folder.create(
+            out,
+            Manifest(
+                started=started,
+                directory=str(Path.cwd()),
+                options=options,
+                sources=sources,
+                environment=findings.environment,
+                imports_s=imports_s,
+                toolchain=toolchain,
+                cases=cases,
+            ),
+        )
+        supervisor = Supervisor(server, run, options.settings, kept_cache)
+        try:
+            _work_through(todo, run, supervisor, observer)
+        finally:
+            _export(run)
+        return run, supervisor.own_fault
+
+
+def survey(server: ForkServer, request: protocol.Survey) -> protocol.Findings:
+    server.ask(protocol.Import(request.suites))
+    findings: protocol.Findings = server.perform(request, SETUP_TIMEOUT_S)
+    # The user's variables, not the ones that the server was started with.
+    environment = findings.environment.model_copy(update={"variables": result_variables()})
+    return dataclasses.replace(findings, environment=environment)
+
+
+def warm_up(server: ForkServer, device: str, kept_cache: Path | None = None) -> Cost:
+    wall, cpu = time.monotonic(), server.cpu_seconds()
+    request = protocol.WarmUp(device, kept_cache or server.scratch / "toolchain")
+    if device == "cpu":
+        server.ask(request)  # in the server itself, so that every case inherits what it sets up
+    else:
+        server.perform(request, SETUP_TIMEOUT_S)
+    return Cost(wall_s=time.monotonic() - wall, cpu_s=server.cpu_seconds() - cpu)
+
+
+def _work_through(todo: list[plan.Planned], run: Run, supervisor: Supervisor, observer: Observer) -> None:
+    for item in todo:
+        if item.skip:
+            run.add(Result(case=item.case, status=Status.SKIPPED, reason=item.skip))
+    todo = [item for item in todo if not item.skip]
+    observer.started(run, todo)
+    next_export = _export(run)
+    stale = False
+    with contextlib.closing(supervisor.results(todo)) as results:
+        for result in results:
+            if result is not None:
+                run.add(result)
+                stale = True
+            if stale and time.monotonic() >= next_export:
+                next_export, stale = _export(run), False
+            if result is not None:
+                observer.finished(result)
+            elif not supervisor.is_timing:
+                observer.progressed({job.planned.case.id: job.active_s for job in supervisor.jobs})
+
+
+def _export(run: Run) -> float:
+    """Returns the earliest time for the next export."""
+    began = time.thread_time()
+    for name, text in spreadsheets(run).items():
+        folder.write_atomically(run.path / name, text)
+    return time.monotonic() + (time.thread_time() - began) / EXPORT_SHARE
+
+
+def _kept_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "compilebench"
+
+
+def _asked(options: Options, sources: dict[str, str]) -> dict[str, Any]:
+    files = {f"the content of {name}": digest[:8] for name, digest in sources.items()}
+    return {**options.selection.model_dump(), **options.axes, **options.settings.model_dump(), **files}
+
+
+def _require_same(what: str, then: dict[str, Any], now: dict[str, Any]) -> None:
+    changes = [
+        f"  {name}: was {then.get(name)}, is now {now.get(name)}"
+        for name in {**then, **now}
+        if then.get(name) != now.get(name)
+    ]
+    if changes:
+        raise UserError("\n".join([f"cannot resume with {what} than the run began with:", *changes]))

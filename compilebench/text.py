@@ -1,0 +1,34 @@
+"""Makes text from models, backends and compilers safe to store and show."""
+
+import os
+import re
+
+ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|KEY($|_)|AUTH($|_)|COOKIE", re.IGNORECASE)
+URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)")
+SHORTEST_SECRET = 6
+LONGEST_LINE = 500
+
+
+def redact(text: str) -> str:
+    """`text` without the values of secret-looking environment variables, or passwords in URLs."""
+    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
+        if len(value) >= SHORTEST_SECRET and SECRET_NAME.search(name):
+            text = text.replace(value, f"<${name}>")
+    return URL_PASSWORD.sub("<credentials>", text)
+
+
+def printable(text: str) -> str:
+    return CONTROL.sub("", ESCAPE_SEQUENCE.sub("", text))
+
+
+def one_line(text: str) -> str:
+    line = " ".join(printable(redact(text)).split())
+    return line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE - 3] + "..."
+
+
+def describe(error: BaseException) -> str:
+    """An exception on one line, without the advice that torch appends to every compiler error."""
+    message = str(error).partition("Set TORCHDYNAMO_VERBOSE")[0]
+    return one_line(f"{type(error).__name__}: {message}" if message else type(error).__name__)

@@ -1,0 +1,71 @@
+"""Everything recorded about one case, or about the environment, as labelled lines."""
+
+from collections.abc import Iterator
+
+from compilebench.environment import Environment
+from compilebench.result import Result
+from compilebench.runs.folder import Run
+from compilebench.views.repro import repro
+from compilebench.views.terminal import compile_text, machine_line, torch_line
+
+
+def environment_lines(environment: Environment) -> Iterator[str]:
+    yield torch_line(environment)
+    yield machine_line(environment)
+    yield f"compiler: {environment.compiler or 'none found'}"
+    versions = {
+        "compilebench": environment.compilebench,
+        "Python": environment.python,
+        **environment.libraries,
+    }
+    yield ", ".join(f"{name} {version}" for name, version in versions.items())
+    yield from (f"{name}={value}" for name, value in environment.variables.items())
+
+
+def case_lines(result: Result, run: Run) -> Iterator[str]:
+    yield result.case.id
+    yield from (f"  {name:<13}{text}" for name, text in _facts(result, run))
+
+
+def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
+    case = result.case
+    yield "status", str(result)
+    yield from (("note", note) for note in result.notes)
+    batch = result.batch_size or case.batch_size
+    sizes = [
+        batch and f"batch {batch}",
+        f"{case.threads} threads",
+        result.params and f"{result.params:,} parameters",
+    ]
+    yield "size", ", ".join(size for size in sizes if size)
+    if result.error_ratio is not None:
+        yield (
+            "error ratio",
+            f"{result.error_ratio:.3g} against {result.reference}, over {result.calls_checked} calls",
+        )
+    if result.sensitivity is not None:
+        yield "sensitivity", f"{result.sensitivity:.1e}"
+    if result.timing:
+        speedup, pairs = result.timing.speedup, len(result.timing.eager_s)
+        yield "speedup", f"{speedup.value:.3f}x (95%: {speedup.low:.3f} to {speedup.high:.3f}, {pairs} pairs)"
+        for side, seconds in (("eager", speedup.eager_s), ("compiled", speedup.compiled_s)):
+            yield side, f"{seconds * 1e3:.4g} ms" + (f", {batch / seconds:,.1f} items/s" if batch else "")
+    if memory := result.memory:
+        yield (
+            "peak memory",
+            f"eager {memory.eager_bytes / 1e6:,.1f} MB, compiled {memory.compiled_bytes / 1e6:,.1f} MB",
+        )
+    if time := result.compile_time:
+        yield "compile", compile_text(time)
+        yield from (
+            (f"  {name}", f"{c.wall_s:.1f} s wall, {c.cpu_s:.1f} s CPU") for name, c in time.phases.items()
+        )
+    if capture := result.capture:
+        yield (
+            "graphs",
+            f"{capture.graphs}, with {capture.graph_breaks} graph breaks and {capture.recompiles} recompiles",
+        )
+        yield from (("  break", f"{count} x {reason}") for reason, count in capture.break_reasons.items())
+    if run.log(case).exists():
+        yield "log", str(run.log(case))
+    yield "repro", repro(case, run.manifest)

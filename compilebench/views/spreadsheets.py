@@ -1,0 +1,31 @@
+"""The CSV files of a run folder."""
+
+import csv
+import io
+
+from compilebench.runs.folder import Run
+from compilebench.views.rows import Row, row
+from compilebench.views.upstream import upstream_tables
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def spreadsheets(run: Run) -> dict[str, str]:
+    """The text of each, by file name."""
+    files = {name: _csv(rows, ".6f") for name, rows in upstream_tables(run).items()}
+    return {"results.csv": _csv([row(result, run.manifest) for result in run.results], ".6g"), **files}
+
+
+def _csv(rows: list[Row], floats: str) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows([_cell(value, floats) for value in row.values()] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object, floats: str) -> object:
+    if isinstance(value, float):
+        return format(value, floats)
+    # A spreadsheet would run it as a formula. The apostrophe makes it text.
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

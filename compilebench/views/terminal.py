@@ -1,0 +1,152 @@
+"""What a run looks like in a terminal, or as plain text when piped."""
+
+import statistics
+from collections import Counter
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from compilebench.case import Case
+from compilebench.environment import Environment
+from compilebench.result import CompileTime, Result, Status
+from compilebench.runs.folder import UNFINISHED, Run
+from compilebench.text import printable
+from compilebench.views.repro import repro
+
+PIPED_WIDTH = 1000  # so that nothing is folded or cut
+CACHE_LABELS = (("cold", "cold"), ("keep", "caches kept"))
+
+
+def console() -> Console:
+    """Users' text is printed as it is, never read as markup."""
+    width = None if Console().is_terminal else PIPED_WIDTH
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def say(out: Console, *parts: str | Text) -> None:
+    """One logical line, which the terminal may wrap but which can still be copied whole."""
+    out.print(Text.assemble(*(printable(p) if isinstance(p, str) else p for p in parts)), soft_wrap=True)
+
+
+def torch_line(environment: Environment) -> str:
+    return f"torch {environment.torch_version} (commit {environment.torch_commit[:12]}) at {environment.torch_path}"
+
+
+def machine_line(environment: Environment) -> str:
+    hardware = environment.accelerator or environment.cpu
+    return f"{environment.device}: {hardware}, {environment.cores} cores; allocator: {environment.allocator}"
+
+
+def styled(status: Status) -> Text:
+    doubtful = status in (Status.INCONCLUSIVE, Status.NOT_COMPILED, Status.FLAKY)
+    failing = "yellow" if doubtful else "bold red"
+    return Text(status, failing if status.is_failure else "green" if status is Status.PASS else "dim")
+
+
+def label(case: Case, run: Run) -> str:
+    """The model's name, and its backend where the run has several."""
+    several = len(run.manifest.options.axes.get("backend", ())) > 1
+    return f"{case.name} [{case.backend}]" if several else case.name
+
+
+def conditions(*times: CompileTime) -> str:
+    cache = dict(CACHE_LABELS)[times[0].cache]
+    company = {"alone" if time.alone else "sharing the machine" for time in times}
+    return f"{cache}, {company.pop() if len(company) == 1 else 'some sharing the machine'}"
+
+
+def compile_text(time: CompileTime) -> str:
+    return f"{time.wall_s:.1f} s wall, {time.cpu_s:.1f} s CPU ({conditions(time)})"
+
+
+def case_line(result: Result, run: Run) -> Text:
+    facts = [result.reason] if result.reason else []
+    if result.timing:
+        facts.append(f"{result.timing.speedup.value:.2f}x")
+    if result.compile_time and not result.reason:
+        facts.append(f"compile {compile_text(result.compile_time)}")
+    status = styled(result.status)
+    status.pad_right(max(0, 13 - len(status)))
+    return Text.assemble(status, " ", printable("  ".join([label(result.case, run), *facts])))
+
+
+def print_summary(out: Console, run: Run) -> None:
+    results = run.results
+    out.print()
+    out.print(_table(results, run))
+    out.print()
+    for result in results:
+        if result.status.is_failure:
+            say(out, styled(result.status), f" {result.case.id}")
+            say(out, f"  reason: {result.reason}")
+            say(out, f"  log:    {run.log(result.case)}")
+            say(out, f"  repro:  {repro(result.case, run.manifest)}\n")
+    noted = [(label(result.case, run), note) for result in results for note in result.notes]
+    for name, note in noted:
+        say(out, Text("note", "yellow"), f" {name}: {note}")
+    if noted:
+        out.print()
+    for line in _totals(results, run):
+        say(out, line)
+
+
+def _table(results: list[Result], run: Run) -> Table:
+    timed = not run.manifest.options.settings.accuracy
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("model", overflow="fold")
+    table.add_column("status", no_wrap=True)
+    headings = ["error\nratio"]
+    headings += (
+        ["speedup\n(95%)", "eager\nms", "compiled\nms", "compile\nwall s", "compile\nCPU s"] if timed else []
+    )
+    for heading in headings if timed else [*headings, "sensitivity"]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for result in results:
+        cells = ["" if result.error_ratio is None else f"{result.error_ratio:.2g}"]
+        if timed:
+            cells += _timing_cells(result)
+        else:
+            cells.append("" if result.sensitivity is None else f"{result.sensitivity:.1e}")
+        table.add_row(Text(printable(label(result.case, run))), styled(result.status), *cells)
+    return table
+
+
+def _timing_cells(result: Result) -> list[str]:
+    cells = [""] * 5
+    if result.timing:
+        speedup = result.timing.speedup
+        cells[0] = f"{speedup.value:.2f}x ±{speedup.uncertainty:4.1%}"
+        cells[1:3] = (f"{seconds * 1e3:.4g}" for seconds in (speedup.eager_s, speedup.compiled_s))
+    if time := result.compile_time:
+        cells[3:] = f"{time.wall_s:.1f}{' ' if time.alone else '*'}", f"{time.cpu_s:.1f}"
+    return cells
+
+
+def _totals(results: list[Result], run: Run) -> list[str]:
+    unfinished = sum(result.reason == UNFINISHED for result in results)
+    counts = Counter(result.status for result in results if result.reason != UNFINISHED)
+    passed, skipped = counts.pop(Status.PASS, 0), counts.pop(Status.SKIPPED, 0)
+    others = {**counts, "not finished": unfinished, "skipped": skipped}
+    tally = [
+        f"{passed} of {len(results) - skipped} passed",
+        *(f"{n} {what}" for what, n in others.items() if n),
+    ]
+    lines = [", ".join(tally)]
+
+    speedups: dict[str, list[float]] = {}
+    for result in results:
+        if result.timing:
+            speedups.setdefault(result.case.backend, []).append(result.timing.speedup.value)
+    for backend, values in speedups.items():
+        mean = statistics.geometric_mean(values)
+        lines.append(f"Geometric-mean speedup under {backend}: {mean:.2f}x over {len(values)} timed")
+    if times := [result.compile_time for result in results if result.compile_time]:
+        wall, cpu = sum(time.wall_s for time in times), sum(time.cpu_s for time in times)
+        key = "" if all(time.alone for time in times) else "; * marks a shared wall time"
+        lines.append(f"Compile time in all: {wall:.1f} s wall, {cpu:.1f} s CPU ({conditions(*times)}{key})")
+        if toolchain := run.manifest.toolchain:
+            lines.append(
+                f"One-off toolchain set-up, apart: {toolchain.wall_s:.1f} s wall, {toolchain.cpu_s:.1f} s CPU"
+            )
+    return [*lines, f"Results: {run.path / 'results.csv'}"]

@@ -1,0 +1,75 @@
+"""Results in the two CSV formats of PyTorch's benchmarks/dynamo, a pair of files for each configuration."""
+
+import hashlib
+import re
+from collections import defaultdict
+
+from compilebench.case import Case
+from compilebench.result import Result, Status
+from compilebench.runs.folder import UNFINISHED, Run
+from compilebench.views.rows import Row
+
+
+def upstream_tables(run: Run) -> dict[str, list[Row]]:
+    tables: defaultdict[str, list[Row]] = defaultdict(list)
+    for result in run.results:
+        # Upstream has no row for a model left out on purpose. One left unfinished must not vanish.
+        if result.status is not Status.SKIPPED or result.reason == UNFINISHED:
+            stem = _stem(result.case)
+            tables[f"{stem}_accuracy.csv"].append(_accuracy(result))
+            if not run.manifest.options.settings.accuracy:
+                tables[f"{stem}_performance.csv"].append(_performance(result))
+    return tables
+
+
+def _stem(case: Case) -> str:
+    backend, mode, dtype, device, *switches = case.configuration
+    if ":" in backend:  # two files may each have a function of this name
+        backend = f"{backend.rpartition(':')[2]}-{hashlib.sha256(backend.encode()).hexdigest()[:4]}"
+    return re.sub(r"[^\w.-]", "-", "_".join([backend, *switches, case.suite, dtype, mode, device]))
+
+
+def _accuracy(result: Result) -> Row:
+    return {**_model(result), "accuracy": result.status, **_counters(result), **_compilation(result)}
+
+
+def _performance(result: Result) -> Row:
+    speedup, memory = result.timing and result.timing.speedup, result.memory
+    return {
+        **_model(result),
+        "speedup": speedup and speedup.value,
+        "abs_latency": speedup and speedup.compiled_s * 1e3,
+        **_compilation(result),
+        "compression_ratio": memory.eager_bytes / memory.compiled_bytes
+        if memory and memory.compiled_bytes
+        else None,
+        "eager_peak_mem": memory and memory.eager_bytes / 1e9,
+        "dynamo_peak_mem": memory and memory.compiled_bytes / 1e9,
+        **_counters(result),
+    }
+
+
+def _model(result: Result) -> Row:
+    case = result.case
+    name = f"{case.name}_{case.variant}" if case.variant else case.name
+    return {"dev": case.device, "name": name, "batch_size": result.batch_size or case.batch_size}
+
+
+def _compilation(result: Result) -> Row:
+    """These files have no room to say that a compile shared the machine, so such a time is left out."""
+    time = result.compile_time
+    return {"compilation_latency": time.wall_s if time and time.alone else None}
+
+
+def _counters(result: Result) -> Row:
+    capture = result.capture
+    return {
+        "calls_captured": capture and capture.calls_captured,
+        "unique_graphs": capture and capture.graphs,
+        "fallbacks_to_eager": capture and capture.fallbacks_to_eager,
+        "graph_breaks": capture and capture.graph_breaks,
+        "unique_graph_breaks": capture and len(capture.break_reasons),
+        "autograd_captures": capture and capture.autograd_captures,
+        "autograd_compiles": capture and capture.autograd_compiles,
+        "cudagraph_skips": capture and capture.cudagraph_skips,
+    }

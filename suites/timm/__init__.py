@@ -1,0 +1,1 @@
+"""Image models from the timm library."""

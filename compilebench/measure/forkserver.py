@@ -46,7 +46,7 @@ class Server:
         match request:
             case protocol.Import(suites):
                 _import("torch._dynamo", "torch", "Install torch 2.11 or newer: pip install torch")
-                importlib.import_module("compilebench.measure.worker")
+                importlib.import_module("compilebench.measure.worker").preload()
                 for suite in suites:
                     _import(suite.loader, f"the {suite.name} suite", suite.catalog.install)
             case protocol.WarmUp():

@@ -24,6 +24,8 @@ from compilebench.result import Capture
 
 __all__ = ["TorchDispatchMode", "tree_map_only"]
 
+LIBRARY_PATH = torch._C.__file__
+
 # Modules, tensors and operators.
 
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")

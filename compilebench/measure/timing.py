@@ -12,9 +12,8 @@ from compilebench.stats import estimate_speedup
 WARM_UP_S = 0.15
 SHORTEST_SAMPLE_S = 1e-3  # quicker calls are averaged over several
 FEWEST_PAIRS = 6
-FEWEST_PAIRS_TO_STOP_EARLY = 12
-TIGHT = 0.01
-BUDGET_S = 1.5
+# After each of these many seconds, stop if the interval is this tight. The last is the budget.
+LOOKS = ((0.7, 0.01), (1.4, 0.02), (2.4, 0.03), (4.0, 0.0))
 
 # Entering a side is untimed, and gives the call to time.
 Side = Callable[[], AbstractContextManager[Callable[[], object]]]
@@ -33,17 +32,15 @@ def sample(eager: Side, compiled: Side, clock: Callable[[], float] = time.perf_c
             quickest = min(quickest, *(_seconds(side, 1, clock) for side in sides))
         repeats = math.ceil(SHORTEST_SAMPLE_S / quickest)
 
-        deadline = clock() + BUDGET_S
-        next_look = FEWEST_PAIRS_TO_STOP_EARLY
-        while len(samples[0]) < FEWEST_PAIRS or clock() < deadline:
-            for index in (0, 1, 1, 0):
-                samples[index].append(_seconds(sides[index], repeats, clock))
-            gc.collect(0)
-            # Looking after every pair would stop on a lucky streak, and the interval would be too narrow.
-            if len(samples[0]) >= next_look:
-                next_look *= 2
-                if estimate_speedup(*samples).uncertainty < TIGHT:
-                    break
+        # Looking after every pair would stop on a lucky streak, and the interval would be too narrow.
+        start = clock()
+        for seconds, good_enough in LOOKS:
+            while len(samples[0]) < FEWEST_PAIRS or clock() < start + seconds:
+                for index in (0, 1, 1, 0):
+                    samples[index].append(_seconds(sides[index], repeats, clock))
+                gc.collect(0)
+            if estimate_speedup(*samples).uncertainty < good_enough:
+                break
     finally:
         if collecting:
             gc.enable()

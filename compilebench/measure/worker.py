@@ -13,12 +13,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
-import scipy.special  # noqa: F401  the interval needs it, and no case should pay for the import
 import torch
 
 from compilebench import machine, protocol
 from compilebench.errors import UserError
-from compilebench.measure import allocator, backends, internals
+from compilebench.measure import allocator, backends, internals, openmp
 from compilebench.measure.pipeline import Host, Pipeline
 from compilebench.measure.survey import survey
 from compilebench.measure.toolchain import warm_up
@@ -34,19 +33,24 @@ class SupervisedHost(Host):
         self._clock = protocol.PausableClock(task.pause_file)
         self._limit = task.memory_limit
         self._inherited = psutil.Process().memory_info().rss
+        self._started = self._clock()
+        self._courtesy = openmp.Courtesy()
+        self._courtesy.begin()
 
     def phase(self, phase: protocol.Phase) -> None:
         super().phase(phase)
-        print(f"[compilebench] {phase.name}", file=sys.stderr)
+        print(f"[compilebench {self._clock() - self._started:7.2f} s] {phase.name}", file=sys.stderr)
         self._supervisor.send(phase)
 
     @contextlib.contextmanager
     def quiet(self) -> Iterator[None]:
         self._supervisor.send(protocol.Quiet(wanted=True))
         self._supervisor.recv()
+        self._courtesy.end()
         try:
             yield
         finally:
+            self._courtesy.begin()
             self._supervisor.send(protocol.Quiet(wanted=False))
 
     def clock(self) -> float:
@@ -58,6 +62,12 @@ class SupervisedHost(Host):
 
     def log(self, error: BaseException) -> None:
         traceback.print_exception(error)
+
+
+def preload() -> None:
+    """Do, before the fork, the lazy imports that every case would otherwise repeat."""
+    importlib.import_module("scipy.special")
+    internals.registered_backends()
 
 
 def perform(task: protocol.Task, supervisor: Connection) -> None:

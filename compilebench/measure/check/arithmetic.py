@@ -1,6 +1,7 @@
 """Two other ways to run a model's arithmetic: in more precision, and with slightly wrong operands."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -73,9 +74,7 @@ class Wider(_Arithmetic):
         written = written_arguments(func)
         args = [value if key in written else self._widen(value) for key, value in enumerate(args)]
         kwargs = {key: value if key in written else self._widen(value) for key, value in kwargs.items()}
-        if name == "convolution" and len(args[0]) > CONVOLUTION_CHUNK:
-            return torch.cat([func(part, *args[1:]) for part in args[0].split(CONVOLUTION_CHUNK)])
-        return func(*args, **kwargs)
+        return _convolve(*args) if name == "convolution" else func(*args, **kwargs)
 
     def _widen(self, value: Any) -> Any:
         if isinstance(value, torch.dtype):
@@ -99,6 +98,25 @@ class Wider(_Arithmetic):
         if 0 in written_arguments(func):
             return args[0].copy_(drawn)
         return tree_map_only(torch.Tensor, self._widen, drawn)
+
+
+def _convolve(
+    images: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *layout: Any
+) -> torch.Tensor:
+    """aten.convolution, without the float64 kernel's two weak points."""
+    stride, padding, dilation, transposed, _, groups = layout
+    if images.dim() == 4 and not transposed and 1 < groups == len(weight) == images.shape[1]:
+        # Depthwise, which torch would run a channel at a time. A tap at a time is several times quicker.
+        windows = torch.nn.functional.pad(images, [padding[-1]] * 2 + [padding[0]] * 2)
+        for dim, at in ((2, 0), (3, -1)):
+            windows = windows.unfold(dim, (weight.shape[dim] - 1) * dilation[at] + 1, stride[at])
+        windows = windows[..., :: dilation[0], :: dilation[-1]]
+        total = torch.zeros_like(windows[..., 0, 0])
+        for row, column in itertools.product(*map(range, weight.shape[2:])):
+            total.addcmul_(windows[..., row, column], weight[:, :, row, column, None])
+        return total if bias is None else total.add_(bias[:, None, None])
+    parts = [torch.convolution(part, weight, bias, *layout) for part in images.split(CONVOLUTION_CHUNK)]
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
 def jitter_ulps(dtype: torch.dtype) -> int:

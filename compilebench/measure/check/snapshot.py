@@ -62,9 +62,7 @@ def _undo_steps(item: Any) -> Iterator[Callable[[], object]]:
     elif isinstance(item, np.ndarray):
         if item.flags.writeable:
             yield partial(np.copyto, item, item.copy())
-    elif isinstance(item, torch.Generator):
-        yield partial(item.set_state, item.get_state())
-    elif isinstance(item, np.random.RandomState):
+    elif isinstance(item, torch.Generator) or isinstance(item, np.random.RandomState):
         yield partial(item.set_state, item.get_state())
     elif isinstance(item, np.random.BitGenerator):
         yield partial(setattr, item, "state", item.state)

@@ -1,0 +1,57 @@
+import csv
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+SMALL = TESTS / "models" / "small.py"
+PLANTED = TESTS / "faults" / "planted.py"
+COMMAND = [sys.executable, "-m", "compilebench"]
+
+
+def read_csv(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def repeated(flag, file, *names):
+    return [word for name in names for word in (flag, f"{file}:{name}")]
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+    out: Path
+
+    @property
+    def rows(self):
+        return read_csv(self.out / "results.csv")
+
+    def by(self, column):
+        """The rows, under the part of a column that follows its colon."""
+        return {row[column].rpartition(":")[2]: row for row in self.rows}
+
+
+def invoke(folder, *args, **variables):
+    """Run the real command in `folder`. A run goes to folder/run."""
+    words = [*COMMAND, *map(str, args), *(["--out", "run"] if args[0] == "run" else [])]
+    done = subprocess.run(
+        words, cwd=folder, env=os.environ | variables, capture_output=True, text=True, check=False
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return Outcome(done.returncode, done.stdout, done.stderr, folder / "run")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return lambda *args, **variables: invoke(tmp_path, *args, **variables)

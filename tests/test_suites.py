@@ -1,0 +1,65 @@
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import torch
+from compilebench_suites.timm import loader
+from conftest import TESTS
+
+from compilebench.case import Case
+from compilebench.catalog import load_suite
+from compilebench.options import Selection
+from compilebench.sweep import plan
+
+
+def test_the_fast_set_is_broad(cli):
+    catalog = load_suite("timm").catalog
+    fast = cli("list", "--suite", "timm", "--fast", "--names").stdout.split()
+    assert len(catalog.models) == 18
+    assert all(map(loader.knows, catalog.models))
+    assert 10 <= len(fast) < 18
+    assert {catalog.models[name].kind for name in fast} == {"cnn", "hybrid", "transformer"}
+
+
+def test_a_model_that_is_named_always_runs():
+    selection = Selection(models=("vit_base_patch14_dinov2.lvd142m",), fast=True)
+    assert [choice.skip for choice in plan.choose(selection, plan.suites_for(selection))] == [""]
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet10t", "test_efficientnet", "test_convnext", "test_nfnet", "test_vit"]
+)
+def test_every_layer_of_a_conditioned_model_reaches_the_output(name):
+    torch.manual_seed(0)
+    workload = loader.load(Case(suite="timm", name=name, batch_size=2))
+    model, (first, second, _) = workload.model, (call.args[0] for call in workload.calls)
+    with torch.no_grad():
+        output = model(first)
+        assert (model(second) - output).norm() > 0.05 * output.norm()
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+                with layer.register_forward_hook(lambda module, args, out: out * 0):
+                    assert (model(first) - output).norm() > 1e-3 * output.norm()
+
+
+def test_the_supervising_side_never_imports_torch():
+    modules = "compilebench.cli.main, compilebench.sweep.diagnose, compilebench.views.progress"
+    code = f"import sys, {modules}; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_the_wheel_holds_everything_and_does_not_depend_on_torch(tmp_path):
+    root = TESTS.parent
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, root], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        packed = set(wheel.namelist())
+        metadata = wheel.read(next(name for name in packed if name.endswith("METADATA"))).decode()
+    for folder, package in (("compilebench", "compilebench"), ("suites", "compilebench_suites")):
+        files = (file for file in (root / folder).rglob("*") if file.suffix in (".py", ".toml"))
+        assert {f"{package}/{file.relative_to(root / folder)}" for file in files} <= packed
+    required = [
+        line for line in metadata.splitlines() if line.startswith("Requires-Dist") and "extra" not in line
+    ]
+    assert required
+    assert not [line for line in required if "torch" in line or "timm" in line]

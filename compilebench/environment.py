@@ -2,6 +2,8 @@
 
 import os
 
+from pydantic import Field
+
 from compilebench.record import Record
 from compilebench.text import redact
 
@@ -83,7 +85,7 @@ class Environment(Record):
     accelerator: str | None
     compiler: str | None
     allocator: str
-    variables: dict[str, str] = {}
+    variables: dict[str, str] = Field(default_factory=dict)
 
 
 def result_variables() -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from compilebench.record import Record
 
 DEFAULT_TIMEOUT_S = 1800.0
@@ -38,5 +40,5 @@ class Settings(Record):
 
 class Options(Record):
     selection: Selection = Selection()
-    axes: dict[str, list[Any]] = {}  # the values given for each axis of `Case`
+    axes: dict[str, list[Any]] = Field(default_factory=dict)  # the values given for each axis of `Case`
     settings: Settings = Settings()

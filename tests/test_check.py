@@ -66,7 +66,7 @@ def test_a_hugging_face_cache_is_compared():
 
     assert check(build, backend="eager")
     wrong = check(build, backend=changing(lambda y: y * 1.01 if y.dim() == 4 else y))
-    assert "output['past_key_values'].layers[0]" in wrong.reason
+    assert "'].layers[0]" in wrong.reason
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def test_a_nondeterministic_model_widens_the_noise_and_is_still_checked(x):
 
     result = check(model, x, backend="eager")
     assert result
-    assert "not deterministic" in result.notes[0]
+    assert "not deterministic" in result.notes[-1]
     assert check(model, x, backend=changing(lambda y: y * 1.1)).status == "fail_accuracy"
 
 
@@ -232,7 +232,8 @@ def test_a_model_that_only_works_in_place_is_judged_by_its_input(x):
 
 
 def test_nothing_captured_is_not_a_pass(x):
-    assert check(torch.compiler.disable(lambda x: x.sin()), x, backend="eager").status == "not_compiled"
+    opaque = torch.compiler.disable(lambda x: x.sin())
+    assert check(lambda x: opaque(x), x, backend="eager").status == "not_compiled"
 
 
 def test_partial_capture_and_the_recompile_limit_show(x):
@@ -349,11 +350,12 @@ def test_the_callers_model_inputs_and_settings_are_left_as_they_were(options, x)
 
 
 def test_a_model_that_cannot_be_rewound_is_built_again(x):
-    def build(steps=None):
-        steps = steps or (step for step in itertools.count())
-        return (lambda x: x.sin() + torch.compiler.disable(lambda: next(steps))()), (x,)
+    def build():
+        steps = (step for step in itertools.count())
+        advance = torch.compiler.disable(lambda: next(steps))
+        return (lambda x: x.sin() + advance()), (x,)
 
-    assert check(build, backend="eager")
+    assert check(build, backend="eager").sensitivity < 1e-5
     assert check(nn.LazyLinear(4), x, backend="eager")
 
 

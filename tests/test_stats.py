@@ -59,7 +59,7 @@ def test_the_sides_take_turns_to_go_first_and_a_quiet_machine_stops_early():
 def test_a_noisy_machine_spends_the_budget_and_is_flagged():
     machine = Machine(noise=0.5)
     assert machine.sample(0.05, 0.05).speedup.noisy
-    assert 4 < machine.now < 5
+    assert 3 < machine.now < 4
 
 
 def test_very_quick_calls_are_averaged():

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 from compilebench.measure import internals
 
@@ -33,7 +34,7 @@ def condition(model: nn.Module, sample: tuple[Any, ...]) -> None:
             owners[id(parameter)] += 1
             _redraw_if_constant(parameter, name, module)
 
-    hooks = {}
+    hooks: dict[nn.Module, RemovableHandle] = {}
 
     def calibrate_statistics(norm: Any, inputs: tuple[torch.Tensor, ...]) -> None:
         hooks.pop(norm).remove()

@@ -22,6 +22,11 @@ from compilebench import protocol
 from compilebench.errors import UserError
 from compilebench.text import describe
 
+TORCHVISION_FIX = (
+    "Install the torchvision that was built for this torch, from the same source:"
+    " pip install --no-deps --force-reinstall torchvision==VERSION"
+)
+
 
 class Server:
     def __init__(self, supervisor: Connection, lifeline: int, scratch: str) -> None:
@@ -36,10 +41,9 @@ class Server:
             while True:
                 request = self._supervisor.recv()
                 try:
-                    answer = self._answer(request)
+                    self._supervisor.send(self._answer(request))
                 except UserError as error:
-                    answer = error
-                self._supervisor.send(answer)
+                    self._supervisor.send(error)
         self._watch()
 
     def _answer(self, request: object) -> int | None:
@@ -109,7 +113,7 @@ def _import(module: str, what: str, fix: str) -> None:
         importlib.import_module(module)
     except Exception as error:
         if "torchvision" in "".join(traceback.format_exception(error)):
-            fix = "Install the torchvision that was built for this torch: pip install --no-deps torchvision==VERSION"
+            fix = TORCHVISION_FIX
         raise UserError(f"cannot import {what}: {describe(error)}\n{fix}") from None
 
 

@@ -28,6 +28,7 @@ LIBRARY_PATH = torch._C.__file__
 
 # Modules, tensors and operators.
 
+MACHINERY = ("torch._", "torch.library", "torch.fx", "torch.jit", "triton.")
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"} | {
@@ -174,6 +175,8 @@ def registered_backend(name: str) -> Callable[..., Any]:
 
 # Inductor.
 
+EMPTY_KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float*) {}'
+
 
 def eager_random_numbers() -> contextlib.AbstractContextManager[Any]:
     """Inductor draws from eager's generator, not its own."""
@@ -222,6 +225,13 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
     candidates = [isa for isa in cpu_vec_isa.supported_vec_isa_list if flags.issuperset(str(isa).split())]
     # Each probe imports this, and threads must not race to do so.
     importlib.import_module("torch.utils.cpp_extension")
+    if not (helper := os.fork()):
+        # Assume that the probes will succeed, and start on the header. A wrong guess is never used.
+        try:
+            torch._inductor.config.cpp.vec_isa_ok = True
+            codecache.CppPythonBindingsCodeCache.load_pybinding(["float*"], EMPTY_KERNEL)
+        finally:
+            os._exit(0)
     with ThreadPoolExecutor() as pool:
         probes = pool.map(bool, candidates)
         importlib.import_module("torch._inductor.compile_fx")
@@ -229,3 +239,4 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
         list(probes)
     with torch._inductor.config.patch(compile_threads=1, fx_graph_cache=False):
         yield
+    os.waitpid(helper, 0)

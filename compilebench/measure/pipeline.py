@@ -183,7 +183,8 @@ class Pipeline:
 
 def _capture_notes(capture: Capture, eager_calls: list[int]) -> Iterator[str]:
     if capture.graph_breaks or capture.fallbacks_to_eager:
-        yield f"partly captured: {capture.graph_breaks} graph breaks, {capture.fallbacks_to_eager} frames left to eager"
+        left = f", {capture.fallbacks_to_eager} frames left to eager" if capture.fallbacks_to_eager else ""
+        yield f"partly captured: {capture.graph_breaks} graph breaks{left}"
     if capture.recompiles:
         yield f"recompiled on {capture.recompiles} of the later calls"
     if capture.hit_recompile_limit:

@@ -78,7 +78,9 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
         supervisor.send(_measure(task, supervisor))
     else:
         try:
-            supervisor.send(survey(task) if isinstance(task, protocol.Survey) else warm_up(task))
+            if isinstance(task, protocol.WarmUp):
+                warm_up(task)
+            supervisor.send(survey(task) if isinstance(task, protocol.Survey) else None)
         except UserError as error:
             supervisor.send(error)
 

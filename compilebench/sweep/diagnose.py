@@ -31,7 +31,8 @@ def diagnose() -> Iterator[tuple[bool, str]]:
                 yield False, str(error)
 
         free = shutil.disk_usage(server.scratch).free
-        room = f"{machine.free_memory() / 1e9:.1f} GB of memory free, and {free / 1e9:.1f} GB in {server.scratch.parent}"
+        room = f"{machine.free_memory() / 1e9:.1f} GB of memory free"
+        room += f", and {free / 1e9:.1f} GB of disk in {server.scratch.parent}"
         roomy = free >= SCRATCH_BYTES
         yield roomy, room if roomy else f"{room}\nFree some, or set TMPDIR to a folder with 1 GB to spare."
 

@@ -97,7 +97,9 @@ def plan(
         case = Case(suite=suite.name if suite else USER_SUITE, name=choice.name, **given)
         factor = TRAINING_FACTOR if case.training else 1
         planned.append(
-            Planned(case, suite and suite.loader, cost * factor, int(memory * factor * 1e9), choice.skip)
+            Planned(
+                case, suite.loader if suite else None, cost * factor, int(memory * factor * 1e9), choice.skip
+            )
         )
     return planned
 

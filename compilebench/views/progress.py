@@ -1,6 +1,7 @@
 """What the user sees while a sweep runs."""
 
 import sys
+from typing import Any
 
 from rich.console import Console
 from tqdm import tqdm
@@ -21,7 +22,7 @@ class Progress:
     def __init__(self, out: Console) -> None:
         self.run: Run | None = None
         self._out = out
-        self._bar: tqdm[None] | None = None
+        self._bar: tqdm[Any] | None = None
         self._costs: dict[str, float] = {}
         self._done = 0
         self._done_cost = 0.0

@@ -15,7 +15,6 @@ from compilebench.text import printable
 from compilebench.views.repro import repro
 
 PIPED_WIDTH = 1000  # so that nothing is folded or cut
-CACHE_LABELS = (("cold", "cold"), ("keep", "caches kept"))
 
 
 def console() -> Console:
@@ -30,7 +29,8 @@ def say(out: Console, *parts: str | Text) -> None:
 
 
 def torch_line(environment: Environment) -> str:
-    return f"torch {environment.torch_version} (commit {environment.torch_commit[:12]}) at {environment.torch_path}"
+    commit = environment.torch_commit[:12]
+    return f"torch {environment.torch_version} (commit {commit}) at {environment.torch_path}"
 
 
 def machine_line(environment: Environment) -> str:
@@ -51,7 +51,7 @@ def label(case: Case, run: Run) -> str:
 
 
 def conditions(*times: CompileTime) -> str:
-    cache = dict(CACHE_LABELS)[times[0].cache]
+    cache = "cold" if times[0].cache == "cold" else "caches kept"
     company = {"alone" if time.alone else "sharing the machine" for time in times}
     return f"{cache}, {company.pop() if len(company) == 1 else 'some sharing the machine'}"
 
@@ -127,7 +127,11 @@ def _totals(results: list[Result], run: Run) -> list[str]:
     unfinished = sum(result.reason == UNFINISHED for result in results)
     counts = Counter(result.status for result in results if result.reason != UNFINISHED)
     passed, skipped = counts.pop(Status.PASS, 0), counts.pop(Status.SKIPPED, 0)
-    others = {**counts, "not finished": unfinished, "skipped": skipped}
+    others: dict[str, int] = {
+        **{str(status): n for status, n in counts.items()},
+        "not finished": unfinished,
+        "skipped": skipped,
+    }
     tally = [
         f"{passed} of {len(results) - skipped} passed",
         *(f"{n} {what}" for what, n in others.items() if n),

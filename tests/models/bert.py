@@ -1,4 +1,4 @@
-"""A two-layer BERT as a user would bring it: freshly initialised, with padding in its batch."""
+"""A two-layer BERT with padding in its batch."""
 
 import torch
 from transformers import BertConfig, BertForMaskedLM
@@ -11,6 +11,7 @@ def build():
         num_hidden_layers=2,
         num_attention_heads=4,
         intermediate_size=512,
+        initializer_range=128**-0.5,  # at the default, attention is uniform and its keys do not matter
         hidden_dropout_prob=0.0,
         attention_probs_dropout_prob=0.0,
     )

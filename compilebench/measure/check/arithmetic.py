@@ -16,11 +16,12 @@ CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds i
 
 # Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
 INEXACT = re.compile(
-    r"""_?( (add|badd|addb)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*norm.* | .*softmax | .*attention.*
-        | (nan|cum)?sum | mean | var | std | (var|std)_mean | (cum)?prod | log.*exp | .*avg_pool.d | .*rnn.* | .*dist.*
-        | upsample_(bi|tri)?(linear|cubic).* | grid_sampler.* | index_add | scatter_(add|reduce) | embedding_bag.*
-        | exp | expm1 | exp2 | log | log1p | log2 | log10 | pow | rsqrt | a?(sin|cos|tan)h? | atan2 | erf.* | lerp
-        | sigmoid | log_sigmoid.* | gelu | silu | mish | elu | softplus | hardswish | hardsigmoid | addc(mul|div)
+    r"""_?( (add|badd|addb)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*attention.* | .*rnn.*
+        | .*norm.* | .*softmax | (nan|cum)?sum | mean | var | std | (var|std)_mean | (cum)?prod | log.*exp
+        | .*avg_pool.d | upsample_(bi|tri)?(linear|cubic).* | grid_sampler.* | .*dist.*
+        | index_add | scatter_(add|reduce) | embedding_bag.* | lerp | addc(mul|div)
+        | exp | expm1 | exp2 | log | log1p | log2 | log10 | pow | rsqrt | a?(sin|cos|tan)h? | atan2 | erf.*
+        | sigmoid | log_sigmoid.* | gelu | silu | mish | elu | softplus | hardswish | hardsigmoid
         | linalg_.* | fft_.* | special_.* | .*_loss.* | binary_cross_entropy.*
         )_?""",
     re.VERBOSE,
@@ -54,7 +55,7 @@ class Wider(_Arithmetic):
     """
 
     def __init__(self, wide: torch.dtype, narrow: torch.dtype) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._wide = wide
         self._narrow = narrow
         self._default = torch.get_default_dtype()
@@ -133,7 +134,7 @@ class Jitter(_Arithmetic):
     """
 
     def __init__(self, seed: int, sign: int, basic_too: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._generator = torch.Generator().manual_seed(seed)
         self._sign = sign
         self._basic = FLOATS if basic_too else HALF

@@ -14,6 +14,7 @@ RMS, WORST, MEDIAN, ALONG = range(4)  # ALONG is the part that merely scales the
 MEDIAN_SAMPLE = 4096
 BAND_GAP = 2.0**10  # magnitudes this far apart, with nothing between, are judged apart
 TRUSTED = 1e-2  # eager must be this accurate on the small band for it to be judged alone
+HALF_ULP_SHARE = 0.25  # in 16 bits, a whole ulp is more than a deep network's entire error
 SYSTEMATIC_GAIN = 5  # a gradient's scale is held this many times more tightly than its noisy elements
 
 
@@ -42,7 +43,9 @@ class Yardstick:
         if not gradient:
             self._split()
         self.size = self.distance(torch.zeros(()).expand(eager.shape))
-        self._ulp = eps * self.size[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * eps
+        self._ulp = (HALF_ULP_SHARE if eps > 1e-4 else 1) * eps * self.size[
+            :, [RMS, WORST, RMS, RMS]
+        ] + limits.smallest_normal * eps
         self._eager_error = self.distance(eager)
         self.noise = np.zeros_like(self.size)
         self.widen(self._eager_error)

@@ -3,7 +3,7 @@
 import enum
 import types
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -103,7 +103,9 @@ def see(item: Any) -> Seen:
     if isinstance(item, type | types.FunctionType | types.BuiltinFunctionType | types.ModuleType):
         return Seen(f"the {kind} {item.__name__}")
     # Decimals, dates and the like hold their value out of reach, but print it.
-    prints_value = type(item).__hash__ not in (None, object.__hash__) and not hasattr(item, "__dict__")
+    prints_value = (
+        isinstance(item, Hashable) and hash(item) != object.__hash__(item) and not hasattr(item, "__dict__")
+    )
     if prints_value and not isinstance(item, GENERATORS) and " at 0x" not in repr(item):
         return Seen(repr(item))
     return Seen(f"a {kind}")

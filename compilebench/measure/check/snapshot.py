@@ -18,7 +18,15 @@ import torch
 
 from compilebench.measure import internals
 from compilebench.measure.check.tensors import Copier
-from compilebench.measure.check.walk import VALUES, attributes, class_attributes, closure, used_globals, walk
+from compilebench.measure.check.walk import (
+    VALUES,
+    attributes,
+    class_attributes,
+    closure,
+    is_machinery,
+    used_globals,
+    walk,
+)
 
 
 def can_rewind(root: object) -> bool:
@@ -62,8 +70,9 @@ def _undo_steps(item: Any) -> Iterator[Callable[[], object]]:
     elif isinstance(item, np.ndarray):
         if item.flags.writeable:
             yield partial(np.copyto, item, item.copy())
-    elif isinstance(item, torch.Generator) or isinstance(item, np.random.RandomState):
-        yield partial(item.set_state, item.get_state())
+    elif isinstance(item, torch.Generator | np.random.RandomState):
+        state: Any = item.get_state()
+        yield partial(item.set_state, state)
     elif isinstance(item, np.random.BitGenerator):
         yield partial(setattr, item, "state", item.state)
     elif isinstance(item, random.Random):
@@ -80,7 +89,7 @@ def _undo_steps(item: Any) -> Iterator[Callable[[], object]]:
     elif isinstance(item, torch.nn.Module):
         tables = [vars(item)[name] for name in (*internals.MODULE_TABLES, *internals.MODULE_HOOKS)]
         yield from (partial(_refill, table, dict(table)) for table in (vars(item), *tables))
-    elif not isinstance(item, types.ModuleType | io.IOBase | types.MethodType):
+    elif not is_machinery(item) and not isinstance(item, types.MethodType):
         if isinstance(item, dict | list | set | deque | bytearray):
             yield partial(_refill, item, dict(item) if isinstance(item, dict) else list(item))
         yield partial(_restore_attributes, item, attributes(item))

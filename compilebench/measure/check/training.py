@@ -11,7 +11,7 @@ STEP = 1e-3  # how far the checked step moves the parameters, relative to their 
 
 
 class UpstreamGradients:
-    """A random gradient for each output. A mean's gradient is constant, and hides any fault that permutes it."""
+    """A random gradient for each output. A mean's is constant, and hides any fault that permutes it."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed

@@ -45,6 +45,11 @@ def tensors_in(root: object) -> list[torch.Tensor]:
     return list({id(item): item for _, item in walk(root) if isinstance(item, torch.Tensor)}.values())
 
 
+def is_machinery(item: object) -> bool:
+    """Operators, graphs and the like, whose caches a compile fills. They are no part of a model's state."""
+    return isinstance(item, SHARED) or type(item).__module__.startswith(internals.MACHINERY)
+
+
 def attributes(item: object) -> dict[str, Any]:
     """An instance's own attributes, in `__dict__` or in slots."""
     found = dict(getattr(item, "__dict__", {}))
@@ -107,7 +112,7 @@ def _children(item: Any) -> Iterator[tuple[str, Any]]:
         named = dict(zip(item._fields, item, strict=True))
     elif isinstance(item, tuple | list | deque):
         yield from ((f"[{index}]", child) for index, child in enumerate(item))
-    else:
+    elif not is_machinery(item):
         named = attributes(item)
     yield from ((f".{name}", child) for name, child in named.items())
     if _is_users(type(item).__module__):

@@ -228,7 +228,7 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
     if not (helper := os.fork()):
         # Assume that the probes will succeed, and start on the header. A wrong guess is never used.
         try:
-            torch._inductor.config.cpp.vec_isa_ok = True
+            mock.patch.object(cpu_vec_isa.VecISA, "check_build", return_value=True).start()
             codecache.CppPythonBindingsCodeCache.load_pybinding(["float*"], EMPTY_KERNEL)
         finally:
             os._exit(0)

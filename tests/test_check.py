@@ -11,6 +11,7 @@ import types
 import numpy as np
 import pytest
 import torch
+from conftest import TESTS
 from faults import planted
 from models import bert, small
 from torch import nn
@@ -371,3 +372,10 @@ def test_the_assertion_message_is_readable(x):
         AssertionError, match=r"Tanh under one_element: fail_accuracy: call 1, output: \S+ off"
     ):
         check(nn.Tanh(), x, backend=planted.one_element).assert_passed()
+
+
+def test_the_documented_examples_run():
+    for page in ("python.md", "running.md"):
+        example = {}
+        exec((TESTS.parent / "docs" / page).read_text().split("```python")[1].split("```")[0], example)
+        assert example["result"] if "result" in example else check(example["build"], backend="eager")

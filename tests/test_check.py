@@ -379,3 +379,116 @@ def test_the_documented_examples_run():
         example = {}
         exec((TESTS.parent / "docs" / page).read_text().split("```python")[1].split("```")[0], example)
         assert example["result"] if "result" in example else check(example["build"], backend="eager")
+
+
+def test_normal_draws_are_the_same_in_the_reference(x):
+    result = check(lambda x: torch.distributions.Normal(x, 0.01).rsample(), x, backend="eager")
+    assert result.sensitivity < 1e-5
+
+
+def test_numpys_generator_is_eagers_too(x):
+    assert check(
+        lambda x: x.sin() + torch.from_numpy(np.random.rand(8)).float(), x, backend="eager"
+    ).eager_rng
+
+
+def test_a_stale_result_is_caught_where_fresh_data_is_hard_to_make():
+    matrix = torch.randn(6, 6)
+    for model, data in (
+        (lambda m: torch.linalg.cholesky(m), matrix @ matrix.T + torch.eye(6)),
+        (lambda a: torch.from_numpy(a).sin(), matrix.numpy()),
+    ):
+        assert check(model, (data,), backend="eager")
+        assert check(model, (data,), backend=planted.stale_result).status == "fail_accuracy"
+
+
+def test_one_input_alone_is_inconclusive(x):
+    @torch.compiler.disable
+    def insist(given):
+        assert torch.equal(given, x)
+
+    result = check(lambda y: insist(y) or y.sin(), x, backend="eager")
+    assert result.status == "inconclusive"
+    assert "give later_inputs" in result.reason
+
+
+def test_a_tensor_that_an_input_closes_over_is_not_redrawn(x):
+    scale = torch.randn(8)
+    kept = scale.clone()
+    assert check(lambda x, f: f(x), (x, lambda t: t * scale), backend="eager")
+    assert torch.equal(scale, kept)
+
+
+def test_state_on_a_function_or_in_a_users_module_is_rewound(x):
+    state = types.ModuleType("state")
+    state.step = 0
+
+    def model(x):
+        model.calls += 1
+        state.step += 1
+        return x.sin() * model.calls * state.step
+
+    model.calls = 0
+    assert check(model, x, backend="eager").sensitivity < 1e-5
+    assert (model.calls, state.step) == (0, 0)
+
+
+def test_state_that_aliases_an_input_is_caught(x):
+    class Remembers(nn.Module):
+        def forward(self, x):
+            self.previous = x.clone()
+            return x.sin()
+
+    def backend(gm, _):
+        return lambda x: tuple(x if torch.equal(out, x) else out for out in gm(x))
+
+    assert "shared with" in check(Remembers(), x, backend=backend).reason
+
+
+def test_a_small_stray_write_to_an_input_is_caught_in_bfloat16(x):
+    def backend(gm, _):
+        return lambda x: (gm(x)[0], x[0, 0].mul_(1.008))[:1]
+
+    assert check(nn.Tanh(), x, backend=backend, dtype="bfloat16").reason.startswith("call 1, input 0")
+
+
+def test_a_tie_does_not_excuse_an_index_out_of_range():
+    weight = torch.randn(1, 8).repeat(2, 1)
+    result = check(
+        lambda x: (x @ weight.T).argmax(-1), torch.randn(1, 8), backend=changing(lambda y: y * 0 - 1)
+    )
+    assert result.status == "fail_accuracy"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    values: list
+
+
+ODD_MODELS = {
+    "frozen dataclass": lambda: ((lambda x: Frozen([x.sin()])), (torch.randn(3),)),
+    "scripted part": lambda: (
+        nn.Sequential(torch.jit.script(nn.Linear(3, 3)), nn.Tanh()),
+        (torch.randn(2, 3),),
+    ),
+    "empty and 0-d": lambda: (
+        (lambda x, e, s: (x * s, e + 1)),
+        (torch.randn(3), torch.ones(0, 2), torch.tensor(2.0)),
+    ),
+    "lstm": lambda: (nn.Sequential(nn.Linear(3, 4), nn.LSTM(4, 4)), (torch.randn(5, 2, 3),)),
+    "encoder": lambda: (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), (torch.randn(2, 5, 8),)),
+    "weight norm": lambda: (nn.utils.parametrizations.weight_norm(nn.Linear(3, 3)), (torch.randn(2, 3),)),
+    "spectral norm": lambda: (nn.utils.spectral_norm(nn.Linear(3, 3)), (torch.randn(2, 3),)),
+    "sparse gradient": lambda: (nn.Embedding(9, 4, sparse=True), (torch.randint(9, (2, 5)),)),
+    "float64": lambda: (nn.Linear(3, 3).double(), (torch.randn(2, 3).double(),)),
+    "cond": lambda: (
+        (lambda x: torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))),
+        (torch.randn(9),),
+    ),
+}
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("build", ODD_MODELS.values(), ids=ODD_MODELS)
+def test_unusual_models_pass(build, training):
+    assert check(build, backend="eager", training=training)

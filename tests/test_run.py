@@ -218,3 +218,14 @@ def test_a_newer_or_damaged_run_folder_is_refused_with_the_cause(cli, tmp_path):
     assert f"{case.name} is damaged" in cli("show", "run").stderr
     (run / "run.json").write_text(json.dumps({"format": 99}))
     assert "has format 99" in cli("show", "run").stderr
+
+
+def test_repro_finds_a_backend_and_a_file_beside_the_command(cli, tmp_path):
+    (tmp_path / "width.txt").write_text("8")
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "def backend(gm, inputs): return gm.forward\n"
+        "def build(): return torch.nn.Tanh(), (torch.randn(int(open('width.txt').read())),)\n"
+    )
+    (row,) = cli("run", "--model", "mine.py:build", "--backend", "mine:backend", "--accuracy").rows
+    assert subprocess.run(row["repro"], shell=True, cwd=tmp_path / "run", check=False).returncode == 0

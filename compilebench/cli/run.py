@@ -92,12 +92,17 @@ def _options(given: dict[str, Any]) -> Options:
     "--cache", type=click.Choice(["cold", "keep"]), help="Keep compile caches between runs. Default: cold."
 )
 @click.option(
+    "--directory",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="Where your model and backend code is found and run. Default: here.",
+)
+@click.option(
     "--out", type=click.Path(path_type=Path), metavar="RUN", help=f"Default: a new folder in {RUNS}/."
 )
 @click.option(
     "--resume", is_flag=True, help="Finish the run in --out. With no other option, uses the run's own."
 )
-def run(out: Path | None, resume: bool, **given: Any) -> Exit:
+def run(directory: str | None, out: Path | None, resume: bool, **given: Any) -> Exit:
     """Check and time models under torch.compile."""
     from compilebench.runs import folder
     from compilebench.sweep.sweep import sweep
@@ -109,12 +114,13 @@ def run(out: Path | None, resume: bool, **given: Any) -> Exit:
         raise UserError("--resume needs --out, to name the run.")
     out = out or RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
     if resume and options == Options():
-        options = folder.read(out).manifest.options
+        manifest = folder.read(out).manifest
+        options, directory = manifest.options, directory or manifest.directory
 
     console = terminal.console()
     progress = Progress(console)
     try:
-        finished, own_fault = sweep(options, out, resume, progress)
+        finished, own_fault = sweep(options, directory or str(Path.cwd()), out, resume, progress)
     except KeyboardInterrupt:
         progress.close()
         if progress.run:

@@ -1,6 +1,7 @@
 """What differs between the CPU and an accelerator."""
 
 import itertools
+import pickle
 import random
 from collections.abc import Callable
 from typing import Any
@@ -58,8 +59,10 @@ def seed_everything(seed: int) -> None:
         module.manual_seed_all(seed)
 
 
-def torch_rng_state() -> list[bytes]:
-    return [module.get_rng_state().numpy().tobytes() for module in (torch, *_initialised_accelerators())]
+def rng_state() -> bytes:
+    """Of the generators that a compiled model would otherwise replace with its own."""
+    states = [module.get_rng_state().numpy() for module in (torch, *_initialised_accelerators())]
+    return pickle.dumps([np.random.get_state(), *(state.tobytes() for state in states)])
 
 
 def _initialised_accelerators() -> list[Any]:

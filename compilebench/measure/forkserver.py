@@ -96,13 +96,14 @@ class Server:
     def _watch(self) -> NoReturn:
         """The lifeline closes when the supervisor ends, however it ends. Paused tasks cannot see that."""
         os.read(self._lifeline, 1)
+        family = psutil.Process().children(recursive=True)  # while each still has its parent
         for pid in list(self._children):
             with contextlib.suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
-        for compiler in psutil.Process().children(recursive=True):  # from the warm-up
+        for process in family:
             with contextlib.suppress(psutil.Error):
-                compiler.kill()
+                process.kill()
+        psutil.wait_procs(family, timeout=0.5)
         shutil.rmtree(self._scratch, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
         raise SystemExit

@@ -178,10 +178,14 @@ def registered_backend(name: str) -> Callable[..., Any]:
 EMPTY_KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float*) {}'
 
 
-def eager_random_numbers() -> contextlib.AbstractContextManager[Any]:
-    """Inductor draws from eager's generator, not its own."""
-    patch: contextlib.AbstractContextManager[Any] = torch._inductor.config.patch(fallback_random=True)
-    return patch
+@contextlib.contextmanager
+def eager_random_numbers() -> Iterator[None]:
+    """The compiled model draws from the generators that eager does, torch's and NumPy's."""
+    with (
+        torch._inductor.config.patch(fallback_random=True),
+        torch._dynamo.config.patch(use_numpy_random_stream=True),
+    ):
+        yield
 
 
 def cuda_graphs_in_use() -> bool:

@@ -33,7 +33,7 @@ class Bench:
         self._compilation = compilation
         self._uses_up_inputs = uses_up_inputs
         self._compiled = compilation.wrap(workload.model)
-        self._shared = inputs.held_by(workload.model)
+        self._shared = inputs.held_by(workload)
         self._synchronise = devices.synchroniser(lanes.case.device)
         self._compiles = compilation.compiles
         self._leaves = [tensor for tensor in tensors_in(workload.calls[0]) if tensor.is_leaf]

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -121,10 +122,10 @@ class Pipeline:
         except CallError as error:
             return self._raised(Status.FAIL_TO_RUN, error.cause, "a repeated call: ")
         self._fields["calls_checked"] += 1
-        if again.status is Status.FAIL_ACCURACY:
-            return self._judged(again)
-        self._fields |= measured
-        return self._judged(verdict)
+        if again.status is Status.PASS:
+            self._fields |= measured
+        worse = verdict if again.status is Status.PASS else again
+        return self._judged(replace(worse, error_ratio=max(verdict.error_ratio, again.error_ratio)))
 
     def _measure(self, checker: Checker, compilation: Compilation) -> dict[str, Any]:
         uses_up_inputs = any(key.role is Role.INPUT for key in checker.baseline.changed[0])

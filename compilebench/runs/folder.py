@@ -32,7 +32,7 @@ UNFINISHED = "not finished: the sweep was stopped, or is still running. --resume
 class Manifest(Record):
     format: int = FORMAT
     started: datetime
-    directory: str  # where the command was typed: relative paths in cases start here
+    directory: str  # where workers ran: relative paths in cases start here
     options: Options
     sources: dict[str, str]  # the SHA-256 of each model and backend file
     environment: Environment

@@ -95,11 +95,15 @@ class Job:
             self._paused_at = None
             signal_task(self._pid, signal.SIGCONT)
 
-    def weigh(self, with_children: bool) -> None:
+    def weigh(self, limit: int, with_children: bool) -> None:
         with contextlib.suppress(psutil.Error):
             family = [self._process, *(self._process.children(recursive=True) if with_children else ())]
-            self.rss = sum(process.memory_info().rss for process in family)
-            self.peak_rss = max(self.peak_rss, self.rss)
+            rss = sum(process.memory_info().rss for process in family)
+            if rss > limit and len(family) > 1 and psutil.LINUX:
+                # Forked children share most of their pages. Counting those once is too slow to do always.
+                shares = sum(process.memory_full_info().pss for process in family)
+                rss = max(shares, self._process.memory_info().rss)
+            self.rss, self.peak_rss = rss, max(self.peak_rss, rss)
 
     def condemn(self, status: Status, why: str) -> None:
         """Have the case write its stack to its log, and ask it to end."""
@@ -117,8 +121,8 @@ class Job:
         self._redact_log()
 
     def end(self) -> Result:
-        self.receive()
         code = self._server.end(self._pid)
+        self.receive()
         self.connection.close()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._redact_log()

@@ -71,9 +71,9 @@ def require_something_to_run(choices: list[Choice]) -> None:
         )
 
 
-def verify_sources(texts: Iterable[str]) -> dict[str, str]:
+def verify_sources(texts: Iterable[str], directory: str) -> dict[str, str]:
     """The digest of each user's file among `texts`."""
-    return {text: target.verify() for text in texts if (target := Target.parse(text))}
+    return {text: target.verify() for text in texts if (target := Target.parse(text, directory))}
 
 
 def plan(

@@ -20,6 +20,7 @@ from compilebench.errors import UserError
 from compilebench.text import printable, redact
 
 LOG_TAIL = 15
+SETUP_TIMEOUT_S = 600
 
 
 class ServerLostError(OSError):
@@ -37,6 +38,10 @@ class ForkServer:
             self._connection.send(request)
             if channel:
                 send_handle(self._connection, channel.fileno(), self._process.pid)
+            if not self._connection.poll(SETUP_TIMEOUT_S):
+                raise UserError(
+                    f"importing torch, or the C++ compiler, hung for {SETUP_TIMEOUT_S} s. Check CXX."
+                )
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
             raise ServerLostError(
@@ -49,7 +54,7 @@ class ForkServer:
     def fork(self, task: protocol.Task, log: Path) -> tuple[int, Connection]:
         ours, theirs = Pipe()
         with theirs:
-            return self.ask(protocol.Fork(task, log), theirs), ours
+            return self.ask(protocol.Fork(task, log.absolute()), theirs), ours
 
     def end(self, pid: int) -> int:
         """Kill a task with everything that it started, and return its exit code."""
@@ -57,7 +62,7 @@ class ForkServer:
         code: int = self.ask(protocol.Reap(pid))
         return code
 
-    def perform(self, task: protocol.Survey | protocol.WarmUp, timeout_s: float) -> Any:
+    def perform(self, task: protocol.Survey | protocol.WarmUp) -> Any:
         """Run a task that has one answer, and wait for it."""
         log = self.scratch / "task.log"
         pid, connection = self.fork(task, log)
@@ -65,8 +70,8 @@ class ForkServer:
             "loading the backend and finding the device" if isinstance(task, protocol.Survey) else "Inductor"
         )
         try:
-            if not connection.poll(timeout_s):
-                raise UserError(f"{what} took more than {timeout_s:g} s.")
+            if not connection.poll(SETUP_TIMEOUT_S):
+                raise UserError(f"{what} took more than {SETUP_TIMEOUT_S} s.")
             answer = connection.recv()
         except EOFError:
             raise UserError(f"{what} killed the process.\n{tail(log)}") from None
@@ -82,7 +87,7 @@ class ForkServer:
 
 
 @contextlib.contextmanager
-def fork_server(device: str | None) -> Iterator[ForkServer]:
+def fork_server(device: str | None, directory: str = ".") -> Iterator[ForkServer]:
     with tempfile.TemporaryDirectory(prefix="compilebench-", ignore_cleanup_errors=True) as scratch:
         environment = {"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
         environment["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/server-cache"
@@ -97,6 +102,7 @@ def fork_server(device: str | None) -> Iterator[ForkServer]:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                cwd=directory,
                 env=environment,
                 pass_fds=passed,
                 start_new_session=True,  # Ctrl-C is for the supervisor alone

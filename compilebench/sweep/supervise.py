@@ -80,21 +80,23 @@ class Supervisor:
 
     def _wait(self) -> None:
         started = time.monotonic()
-        listening = [job.connection for job in self.jobs if not job.hung_up]
-        wait(listening, TICK_S if len(listening) == len(self.jobs) else TICK_S / 10)
-        elapsed = min(time.monotonic() - started, LONGEST_TICK_S)
+        # A paused job may have been stopped in the middle of a message, so it is not listened to.
         running = [job for job in self.jobs if not job.paused]
+        listening = [job.connection for job in running if not job.hung_up]
+        wait(listening, TICK_S if len(listening) == len(running) else TICK_S / 10)
+        elapsed = min(time.monotonic() - started, LONGEST_TICK_S)
         for job in running:
             job.active_s += elapsed
             if job.phase == protocol.COMPILING and len(running) > 1:
                 job.compiled_alone = False
-        for job in self.jobs:
             job.receive()
 
     def _enforce_limits(self) -> None:
         for job in self.jobs:
             if not job.paused:
-                job.weigh(with_children=not self._timed)  # finding children reads all of /proc
+                job.weigh(
+                    self._memory_limit, with_children=not self._timed
+                )  # finding children reads all of /proc
                 if job.rss > self._memory_limit:
                     job.condemn(
                         Status.OOM, f"it went over the memory limit of {self._memory_limit / 2**30:.1f} GiB"

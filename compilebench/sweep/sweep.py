@@ -22,7 +22,6 @@ from compilebench.sweep.supervise import Supervisor
 from compilebench.target import Target
 from compilebench.views.spreadsheets import spreadsheets
 
-SETUP_TIMEOUT_S = 600
 EXPORT_SHARE = 0.02  # of the time, at most, goes to rewriting the CSV files
 
 
@@ -34,7 +33,7 @@ class Observer(Protocol):
     def finished(self, result: Result) -> None: ...
 
 
-def sweep(options: Options, out: Path, resume: bool, observer: Observer) -> tuple[Run, bool]:
+def sweep(options: Options, directory: str, out: Path, resume: bool, observer: Observer) -> tuple[Run, bool]:
     """Returns the run, and whether compilebench itself failed on some case."""
     if not options.selection.suites and not options.selection.models:
         raise UserError("say what to run, for example --suite timm --fast, or --model file.py:build.")
@@ -42,12 +41,12 @@ def sweep(options: Options, out: Path, resume: bool, observer: Observer) -> tupl
     choices = plan.choose(options.selection, suites)
     plan.require_something_to_run(choices)
     backends = tuple(options.axes.get("backend", [Case.model_fields["backend"].default]))
-    sources = plan.verify_sources([*(choice.name for choice in choices), *backends])
+    sources = plan.verify_sources([*(choice.name for choice in choices), *backends], directory)
     unlisted = tuple(choice.name for choice in choices if not choice.suite and not Target.parse(choice.name))
     needed = tuple(suite for suite in suites if unlisted or any(choice.suite is suite for choice in choices))
     device = options.axes.get("device", [None])[0]
 
-    with folder.claimed(out, resume), fork_server(device) as server:
+    with folder.claimed(out, resume), fork_server(device, directory) as server:
         run = folder.read(out) if folder.has_run(out) else None
         if run:
             _require_same(
@@ -78,7 +77,7 @@ def sweep(options: Options, out: Path, resume: bool, observer: Observer) -> tupl
             out,
             Manifest(
                 started=started,
-                directory=str(Path.cwd()),
+                directory=directory,
                 options=options,
                 sources=sources,
                 environment=findings.environment,
@@ -97,7 +96,7 @@ def sweep(options: Options, out: Path, resume: bool, observer: Observer) -> tupl
 
 def survey(server: ForkServer, request: protocol.Survey) -> protocol.Findings:
     server.ask(protocol.Import(request.suites))
-    findings: protocol.Findings = server.perform(request, SETUP_TIMEOUT_S)
+    findings: protocol.Findings = server.perform(request)
     # The user's variables, not the ones that the server was started with.
     environment = findings.environment.model_copy(update={"variables": result_variables()})
     return dataclasses.replace(findings, environment=environment)
@@ -109,7 +108,7 @@ def warm_up(server: ForkServer, device: str, kept_cache: Path | None = None) -> 
     if device == "cpu":
         server.ask(request)  # in the server itself, so that every case inherits what it sets up
     else:
-        server.perform(request, SETUP_TIMEOUT_S)
+        server.perform(request)
     return Cost(wall_s=time.monotonic() - wall, cpu_s=server.cpu_seconds() - cpu)
 
 

@@ -14,4 +14,6 @@ def repro(case: Case, manifest: Manifest) -> str:
     words = [environment.executable, "-m", "compilebench", "run"]
     words += [] if case.suite == USER_SUITE else ["--suite", case.suite]
     words += ["--model", absolute(case.name, manifest.directory), *anywhere.flags()]
+    if ":" in case.name + case.backend:  # the user's code, which may import or open relative paths
+        words += ["--directory", manifest.directory]
     return " ".join([*variables, shlex.join(words + manifest.options.settings.flags())])

@@ -17,7 +17,7 @@ CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds i
 # Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
 INEXACT = re.compile(
     r"""_?( (add|badd|addb)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*attention.* | .*rnn.*
-        | .*norm.* | .*softmax | (nan|cum)?sum | mean | var | std | (var|std)_mean | (cum)?prod | log.*exp
+        | .*norm(?!al).* | .*softmax | (nan|cum)?sum | mean | (var|std)(_mean)? | (cum)?prod | log.*exp
         | .*avg_pool.d | upsample_(bi|tri)?(linear|cubic).* | grid_sampler.* | .*dist.*
         | index_add | scatter_(add|reduce) | embedding_bag.* | lerp | addc(mul|div)
         | exp | expm1 | exp2 | log | log1p | log2 | log10 | pow | rsqrt | a?(sin|cos|tan)h? | atan2 | erf.*

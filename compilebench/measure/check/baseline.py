@@ -20,6 +20,7 @@ HALF_LIMIT = 4.0
 # The parts of a jittered pair, weighted so that on a smooth model each stays below eager's own error.
 KINK_WEIGHT = 0.3
 SLOPE_WEIGHT = 0.25
+FLOAT64_ULPS = 1024  # with no wider reference to show how good eager's long sums are
 
 Place = tuple[int, Key]  # a call and something seen after it
 
@@ -52,6 +53,7 @@ class Baseline:
         self._reference = reference
         self._yardsticks: dict[Place, Yardstick] = {}
         self._unstable: dict[Place, torch.Tensor] = {}
+        self._ranges: dict[Place, tuple[int, int]] = {}  # of the integers in any eager run
         self._unstable_forms: set[Place] = set()
         for place in self._changed_places():
             self.yardstick(place)
@@ -64,13 +66,15 @@ class Baseline:
         if seen.values is None or not seen.values.is_floating_point():
             return None
         if place not in self._yardsticks:
-            # A Python float has only as many good digits as the tensor that it came from.
-            eps = torch.finfo(self._precision if seen.stride is None else seen.values.dtype).eps
+            eager, reference = seen.values.cpu(), self._reference_values(place)
+            eps = torch.finfo(eager.dtype).eps
+            exact = key not in self.changed[call] or (reference is not None and torch.equal(eager, reference))
+            if seen.stride is None and not exact:  # a Python float is only as good as the tensor it came from
+                eps = max(eps, torch.finfo(self._precision).eps)
+            if self._precision == torch.float64:
+                eps *= FLOAT64_ULPS
             self._yardsticks[place] = Yardstick(
-                seen.values.cpu(),
-                self._reference_values(place),
-                eps,
-                key.role in (Role.GRADIENT, Role.STEPPED),
+                eager, reference, eps, key.role in (Role.GRADIENT, Role.STEPPED)
             )
         return self._yardsticks[place]
 
@@ -130,7 +134,8 @@ class Baseline:
         if seen.values is None or expected.values is None:
             return
         values, eager = seen.values.cpu(), expected.values.cpu()
-        yardstick = self.yardstick(place)
+        untouched = place[1].role is Role.INPUT and place[1] not in self.changed[place[0]]
+        yardstick = None if untouched else self.yardstick(place)
         wrong = (
             yardstick.misplaced(values) if yardstick else self._mismatched(place, values, eager, judgement)
         )
@@ -166,14 +171,15 @@ class Baseline:
     def _mismatched(
         self, place: Place, values: torch.Tensor, eager: torch.Tensor, judgement: Judgement
     ) -> torch.Tensor | None:
-        """Where integers or booleans differ, other than at a tie."""
-        wrong = values != eager
+        """Where values that must be exact differ, other than at a tie."""
+        wrong = (values != eager) & ~(values.isnan() & eager.isnan())
         if not wrong.any():
             return None
         if (reference := self._reference_values(place)) is not None:
             wrong &= values != reference
         if place in self._unstable:
-            wrong &= ~self._unstable[place]
+            low, high = self._ranges[place]
+            wrong &= ~self._unstable[place] | (values.long() < low) | (values.long() > high)
         if wrong.any():
             return wrong
         judgement.ties.add(place[1].name)
@@ -192,6 +198,9 @@ class Baseline:
             return ours - theirs if ours.dtype not in HALF else ours.float() - theirs
         differs = ours != theirs
         self._unstable[place] = differs | self._unstable.get(place, False)
+        if differs.numel():
+            extremes = [*self._ranges.get(place, ()), *map(int, torch.stack([ours, theirs]).long().aminmax())]
+            self._ranges[place] = min(extremes), max(extremes)
         return differs.float()
 
     def _pool(self) -> None:

@@ -8,11 +8,11 @@ import torch
 from compilebench.case import Case
 from compilebench.measure.check.arithmetic import HALF, Jitter
 from compilebench.measure.check.baseline import Baseline, Difference, Judgement
+from compilebench.measure.check.inputs import has_data
 from compilebench.measure.check.lanes import CallError, Lanes, Rebuild, Trace
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.power import Power, assess
-from compilebench.measure.check.script import FRESH_DATA
-from compilebench.measure.check.walk import tensors_in
+from compilebench.measure.check.script import RESCALED_DATA
 from compilebench.measure.devices import is_out_of_memory
 from compilebench.measure.workload import Workload
 from compilebench.result import Status
@@ -47,7 +47,7 @@ class Checker:
                     raise
                 refused |= {addition}
                 self._notes.append(f"not checked on {addition}: eager raised {error}")
-        self._inputs_vary = FRESH_DATA not in refused and bool(tensors_in(workload.calls[0]))
+        self._has_data = has_data(workload.calls[0])
         self._rounds = 0
         self._reran = False
         self.reference = "eager"
@@ -100,7 +100,10 @@ class Checker:
             "strides differ from eager's": judgement.strides,
             "differs only at ties": judgement.ties,
             "not compared, because eager itself varies": {item.key.name for item in judgement.unjudged},
-            "too noisy in eager to check": set(power.noisy_gradients),
+            "too noisy in eager to check": set(power.noisy),
+            "only the type could be compared": {
+                key.name for key, seen in self._eager[0].items() if key.role is Role.OUTPUT and seen.opaque
+            },
         }
         notes = (*self._notes, *(f"{what}: {_some(names)}" for what, names in lists.items() if names))
         return Verdict(status, reason, judgement.error_ratio, power.sensitivity, notes)
@@ -149,7 +152,7 @@ class Checker:
         return True
 
     def _power(self) -> Power:
-        return assess(self.baseline, self._inputs_vary)
+        return assess(self.baseline, self._has_data, RESCALED_DATA not in self.lanes.refused)
 
 
 def _some(names: set[str]) -> str:

@@ -6,12 +6,13 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from compilebench.measure import internals
 from compilebench.measure.check.tensors import Copier, is_plain, unexpanded
 from compilebench.measure.check.walk import VALUES, tensors_in, walk
-from compilebench.measure.workload import Call
+from compilebench.measure.workload import Call, Workload
 
 T = TypeVar("T")
 
@@ -19,9 +20,15 @@ QUANTILES = 4096
 FEW_VALUES = 16  # a tensor with no more distinct values than this, each repeated, is a mask or a label
 
 
-def held_by(model: object) -> dict[int, object]:
+def uncopied(workload: Workload) -> tuple[object, ...]:
+    """The model, and the functions and classes among the inputs. They are rewound rather than copied."""
+    code = (item for _, item in walk(workload.calls) if isinstance(item, types.FunctionType | type))
+    return workload.model, *code
+
+
+def held_by(workload: Workload) -> dict[int, object]:
     """What an input may refer to but does not own."""
-    return {id(item): item for _, item in walk(model) if not isinstance(item, (*VALUES, tuple))}
+    return {id(item): item for _, item in walk(uncopied(workload)) if not isinstance(item, (*VALUES, tuple))}
 
 
 def rebuilt(inputs: T, change: Callable[[torch.Tensor], torch.Tensor], shared: dict[int, object]) -> T:
@@ -40,9 +47,7 @@ def rebuilt(inputs: T, change: Callable[[torch.Tensor], torch.Tensor], shared: d
 def redrawn(call: Call, generator: torch.Generator, shared: dict[int, object]) -> Call:
     """A call on new data with the dtypes, strides and range of `call`."""
     fresh = rebuilt(call, Copier(), shared)
-    own = [tensor.detach() for tensor in tensors_in(fresh) if id(tensor) not in shared and is_plain(tensor)]
-    targets = [unexpanded(tensor) for tensor in own if tensor.numel()]
-    targets = [target for target in targets if not internals.has_overlapping_elements(target)]
+    targets = _data_of(fresh, shared)
     drawn = [_like(target.cpu(), generator) for target in targets]
     if all(values is None for values in drawn):  # torch.ones(...) or arange(...) is all there is
         drawn = [_anything_like(target.cpu(), generator) for target in targets]
@@ -50,6 +55,19 @@ def redrawn(call: Call, generator: torch.Generator, shared: dict[int, object]) -
         if values is not None:
             target.copy_(values)
     return fresh
+
+
+def rescaled(call: Call, factor: float, shared: dict[int, object]) -> Call:
+    """A milder change, which keeps a matrix symmetric and a list sorted."""
+    scaled = rebuilt(call, Copier(), shared)
+    targets = [target for target in _data_of(scaled, shared) if target.is_floating_point()]
+    for target, values in [(target, target * factor) for target in targets]:  # once each, though they overlap
+        target.copy_(values)
+    return scaled
+
+
+def has_data(call: Call) -> bool:
+    return any(isinstance(item, torch.Tensor | np.ndarray) for _, item in walk(call))
 
 
 def batch_size(call: Call) -> int | None:
@@ -95,6 +113,17 @@ def mark_varying_dimensions(calls: Sequence[Call]) -> None:
             if len({tensor.shape[dim] for tensor in tensors}) > 1:
                 for tensor in tensors:
                     internals.mark_dynamic(tensor, dim)
+
+
+def _data_of(call: Call, shared: dict[int, object]) -> list[torch.Tensor]:
+    """Writable views of the tensors and arrays that the call owns."""
+    views = []
+    for item in {id(item): item for _, item in walk(call) if id(item) not in shared}.values():
+        if isinstance(item, np.ndarray) and item.dtype.kind in "biufc" and item.dtype.isnative:
+            views.append(torch.from_numpy(item))
+        elif isinstance(item, torch.Tensor) and is_plain(item):
+            views.append(unexpanded(item.detach()))
+    return [view for view in views if view.numel() and not internals.has_overlapping_elements(view)]
 
 
 def _resized(

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from compilebench.case import Case
@@ -112,10 +113,10 @@ class Lanes:
                 workload = write_script(
                     stack.enter_context(self._rebuild()), self.case, self.refused
                 ).workload
-            calls = inputs.rebuilt(workload.calls, copier, inputs.held_by(workload.model))
+            calls = inputs.rebuilt(workload.calls, copier, inputs.held_by(workload))
             if compiled and self.case.dynamic:
                 inputs.mark_varying_dimensions(calls)
-            stack.enter_context(rewinding(workload.model, copier))
+            stack.enter_context(rewinding(inputs.uncopied(workload), copier))
             stack.enter_context(torch.set_grad_enabled(self.case.training))
             devices.seed_everything(self.case.seed)
             yield Workload(workload.model, calls)
@@ -129,12 +130,12 @@ class Lanes:
         stance = torch.compiler.set_stance("default" if way.compilation else "force_eager")
         with stance, self.open(way.copier, bool(way.compilation)) as workload:
             function = way.compilation.wrap(workload.model) if way.compilation else workload.model
-            rng = devices.torch_rng_state()
+            rng = devices.rng_state()
             trace: Trace = []
-            held: dict[Key, tuple[torch.Tensor, Seen]] = {}
+            held: dict[Key, tuple[object, Seen]] = {}
             for index, call in enumerate(workload.calls[:count]):
                 trace.append(self._call(way, workload.model, function, call, index, held))
-            self.drew_random_numbers |= devices.torch_rng_state() != rng
+            self.drew_random_numbers |= devices.rng_state() != rng
         return trace
 
     def _call(
@@ -144,7 +145,7 @@ class Lanes:
         function: Callable[..., Any],
         call: Call,
         index: int,
-        held: dict[Key, tuple[torch.Tensor, Seen]],
+        held: dict[Key, tuple[object, Seen]],
     ) -> Observation:
         def wanted(found: Found) -> Found:
             return (
@@ -175,12 +176,10 @@ class Lanes:
             if internals.cuda_graphs_in_use():  # they overwrite earlier outputs by design
                 held.clear()
             for key, item in outputs.items():
-                if isinstance(item, torch.Tensor):
+                if isinstance(item, torch.Tensor | np.ndarray):
                     held[Key(Role.EARLIER, f"{key.name} of call {index + 1}")] = item, observation[key]
-            for key, (tensor, then) in held.items():
-                observation[key] = Seen(
-                    "intact" if observe.same(then, observe.see(tensor)) else "overwritten"
-                )
+            for key, (item, then) in held.items():
+                observation[key] = Seen("intact" if observe.same(then, observe.see(item)) else "overwritten")
         if self.case.training:
             leaves = trainable(reachable)
             gradients = {

@@ -2,8 +2,9 @@
 
 import enum
 import types
+import zlib
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,8 +12,10 @@ import numpy as np
 import torch
 
 from compilebench.measure.check.tensors import extent, is_plain
-from compilebench.measure.check.walk import GENERATORS, VALUES, key_label, walk
+from compilebench.measure.check.walk import GENERATORS, VALUES, attributes, key_label, walk
 from compilebench.measure.workload import Call
+
+LARGEST_DENSIFIED = 2**24  # a larger sparse tensor must also match in which elements it stores
 
 
 class Role(enum.IntEnum):
@@ -40,6 +43,7 @@ class Seen:
     values: torch.Tensor | None = None
     stride: tuple[int, ...] | None = None
     scalar: bool = False  # a Python integer, boolean or string, whose form is its value
+    opaque: bool = False  # it may hold something that cannot be read
 
 
 Observation = dict[Key, Seen]
@@ -102,13 +106,10 @@ def see(item: Any) -> Seen:
         return Seen(f"a {kind} of length {len(item)}")
     if isinstance(item, type | types.FunctionType | types.BuiltinFunctionType | types.ModuleType):
         return Seen(f"the {kind} {item.__name__}")
+    if isinstance(item, (*GENERATORS, types.MethodType)) or hasattr(item, "__dict__") or attributes(item):
+        return Seen(f"a {kind}")
     # Decimals, dates and the like hold their value out of reach, but print it.
-    prints_value = (
-        isinstance(item, Hashable) and hash(item) != object.__hash__(item) and not hasattr(item, "__dict__")
-    )
-    if prints_value and not isinstance(item, GENERATORS) and " at 0x" not in repr(item):
-        return Seen(repr(item))
-    return Seen(f"a {kind}")
+    return Seen(f"a {kind}", opaque=True) if "0x" in repr(item) else Seen(repr(item))
 
 
 def same(first: Seen, second: Seen) -> bool:
@@ -121,7 +122,7 @@ def same(first: Seen, second: Seen) -> bool:
 
 
 def aliases(outputs: Found, others: Iterable[tuple[Key, Any]]) -> Observation:
-    """For each output tensor, the inputs, state and other outputs whose memory it shares."""
+    """Which outputs, inputs and state share memory. An output that shares none is recorded too."""
     by_storage: dict[int, list[tuple[Key, tuple[int, int]]]] = {}
     for key, item in (*outputs.items(), *others):
         if isinstance(item, torch.Tensor) and (span := extent(item)):
@@ -129,12 +130,10 @@ def aliases(outputs: Found, others: Iterable[tuple[Key, Any]]) -> Observation:
     observation = {}
     for sharers in by_storage.values():
         for key, (start, end) in sharers:
-            if key.role is Role.OUTPUT:
-                names = [
-                    other.name
-                    for other, span in sharers
-                    if other != key and span[0] < end and start < span[1]
-                ]
+            names = [
+                other.name for other, span in sharers if other != key and span[0] < end and start < span[1]
+            ]
+            if names or key.role is Role.OUTPUT:
                 form = f"shared with {', '.join(sorted(names))}" if names else "its own"
                 observation[Key(Role.ALIAS, f"memory of {key.name}")] = Seen(form)
     return observation
@@ -152,6 +151,10 @@ def _see_tensor(tensor: torch.Tensor) -> Seen:
         traits.append(str(tensor.layout))
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         traits.append(f"as {type(tensor).__name__}")
+    if tensor.layout != torch.strided and tensor.numel() > LARGEST_DENSIFIED:
+        sparse = tensor.detach().to_sparse_coo().coalesce()
+        traits.append(f"with pattern {zlib.crc32(sparse.indices().cpu().numpy().tobytes()):08x}")
+        return Seen(" ".join(traits), _plain(sparse.values()))
     stride = None
     if is_plain(tensor):
         stride = tuple(step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)

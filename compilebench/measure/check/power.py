@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from compilebench.measure.check.baseline import Baseline, Judgement
@@ -15,10 +16,11 @@ class Power:
     sensitivity: float | None
     blind_because: str = ""
     noisy_outputs: tuple[str, ...] = ()
-    noisy_gradients: tuple[str, ...] = ()
+    noisy: tuple[str, ...] = ()  # anything else for which zeros would have passed, on some call
 
 
-def assess(baseline: Baseline, inputs_vary: bool) -> Power:
+def assess(baseline: Baseline, has_data: bool, varied: bool) -> Power:
+    """`varied` is false if eager accepted no data but the user's own."""
     evidence = _evidence(baseline)
     gradients = {key for keys in baseline.changed for key in keys if key.role is Role.GRADIENT}
     caught = {key: _sensitivity(baseline, key) for key in evidence | gradients}
@@ -32,15 +34,28 @@ def assess(baseline: Baseline, inputs_vary: bool) -> Power:
         blind = f"eager's own error in {noisy_outputs[0]} is so large that all zeros would have passed"
     elif not evidence & graded.keys():
         blind = "there is no output but zeros, so all zeros would have passed"
-    elif inputs_vary and not _tells_calls_apart(baseline, evidence):
-        blind = "the output hardly depends on the input, so another input's output would have passed"
+    elif has_data and not _tells_calls_apart(baseline, evidence, any_shape=not varied):
+        cause = (
+            "the output hardly depends on the input"
+            if varied
+            else "eager took no other data (give later_inputs)"
+        )
+        blind = f"{cause}, so another input's output would have passed"
     elif len(noisy_gradients) > BLIND_GRADIENTS * len(gradients & graded.keys()):
         blind = (
             f"eager's own error is so large that zeros would have passed for {len(noisy_gradients)} gradients"
         )
     else:
         blind = ""
-    return Power(max(usable, default=None), blind, noisy_outputs, noisy_gradients)
+    return Power(max(usable, default=None), blind, noisy_outputs, tuple(_noisy(baseline)))
+
+
+def _noisy(baseline: Baseline) -> Iterator[str]:
+    for call, keys in enumerate(baseline.changed):
+        for key in keys:
+            yardstick = baseline.yardstick((call, key))
+            if yardstick and not yardstick.is_zero() and baseline.limit * yardstick.resolution() >= 1:
+                yield f"{key.name} on call {call + 1}"
 
 
 def _evidence(baseline: Baseline) -> set[Key]:
@@ -71,10 +86,10 @@ def _sensitivity(baseline: Baseline, key: Key) -> float | None:
     return best if shown else None
 
 
-def _tells_calls_apart(baseline: Baseline, evidence: set[Key]) -> bool:
+def _tells_calls_apart(baseline: Baseline, evidence: set[Key], any_shape: bool) -> bool:
     for (call, ours), (_, theirs) in itertools.permutations(enumerate(baseline.eager), 2):
         # That the output for another shape would not have passed says nothing about the values.
-        if _input_forms(ours) == _input_forms(theirs):
+        if any_shape or _input_forms(ours) == _input_forms(theirs):
             judgement = Judgement()
             for key in evidence:
                 baseline.compare((call, key), ours.get(key), theirs.get(key), judgement)

@@ -16,6 +16,7 @@ from compilebench.measure.workload import CHECKED_CALLS, Call, Workload
 
 # What a script adds to the user's calls. Eager may refuse any of them, and the case goes on without.
 FRESH_DATA = "fresh data"
+RESCALED_DATA = "rescaled data"
 INPUT_GRADIENTS = "inputs that require grad"
 
 
@@ -38,7 +39,7 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
     device = None if any(tensor.device.type == kind for tensor in tensors) else case.device
     cast = None if case.dtype == "native" or autocast_dtype(case) else getattr(torch, case.dtype)
     copier = Copier(lambda dtype: cast if cast and dtype in FLOATS else dtype, device)
-    with rewinding(workload.model, copier if cast or device else None):
+    with rewinding(inputs.uncopied(workload), copier if cast or device else None):
         switched: set[torch.nn.Module] = set()
         for _, item in walk(workload.model):
             if isinstance(item, torch.nn.Module) and item not in switched:
@@ -46,7 +47,7 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
                 with contextlib.suppress(NotImplementedError):
                     item.train(case.training)
                 switched.update(item.modules())
-        shared = inputs.held_by(workload.model)
+        shared = inputs.held_by(workload)
         calls = inputs.rebuilt(workload.calls, copier, shared) if cast or device else workload.calls
         built_at = inputs.batch_size(calls[0])
         if case.batch_size and case.batch_size != built_at:
@@ -60,12 +61,14 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
 
 
 def write_script(workload: Workload, case: Case, refused: frozenset[str]) -> Script:
-    shared = inputs.held_by(workload.model)
+    shared = inputs.held_by(workload)
     generator = torch.Generator().manual_seed(case.seed + 1)
     first = workload.calls[0]
     calls: list[tuple[Call, str | None]] = [(call, None) for call in workload.calls]
-    if FRESH_DATA in refused:
+    if RESCALED_DATA in refused:
         calls += [(inputs.rebuilt(first, Copier(), shared), None) for _ in range(CHECKED_CALLS - len(calls))]
+    elif FRESH_DATA in refused:
+        calls += [(inputs.rescaled(first, factor, shared), RESCALED_DATA) for factor in (0.9, 0.7)]
     elif not workload.varied:
         calls += [(inputs.redrawn(first, generator, shared), FRESH_DATA) for _ in range(CHECKED_CALLS - 1)]
     if case.dynamic:

@@ -4,6 +4,7 @@ A copy would miss closures and globals, and many models cannot be copied at all.
 new tensor data inside the same objects, and everything else is put back afterwards.
 """
 
+import array
 import contextlib
 import functools
 import io
@@ -47,17 +48,16 @@ def rewinding(root: object, copier: Copier | None = None) -> Iterator[None]:
     for item in list(items.values()):
         if isinstance(item, torch.Tensor) and (base := internals.view_base(item)) is not None:
             items[id(base)] = base
-    undo = [step for item in items.values() for step in _undo_steps(item)]
-    try:
+    with contextlib.ExitStack() as undo:
+        for item in items.values():
+            for step in _undo_steps(item):
+                undo.callback(step)
         for item in items.values():
             if copier and isinstance(item, torch.Tensor) and not torch.nn.parameter.is_lazy(item):
                 if item.is_leaf:
                     item.grad = None
                 item.data = copier.data(item)
         yield
-    finally:
-        for step in undo:
-            step()
 
 
 def _undo_steps(item: Any) -> Iterator[Callable[[], object]]:
@@ -79,7 +79,8 @@ def _undo_steps(item: Any) -> Iterator[Callable[[], object]]:
         if not isinstance(item, random.SystemRandom):
             yield partial(item.setstate, item.getstate())
     elif isinstance(item, types.FunctionType):
-        yield partial(item.__globals__.update, used_globals(item))
+        yield from (partial(space.update, used) for _, space, used in used_globals(item))
+        yield partial(_refill, vars(item), dict(vars(item)))
         cells = dict(zip(item.__code__.co_freevars, item.__closure__ or (), strict=True))
         yield from (
             partial(setattr, cells[name], "cell_contents", value) for name, value in closure(item).items()
@@ -88,9 +89,11 @@ def _undo_steps(item: Any) -> Iterator[Callable[[], object]]:
         yield partial(_restore_class, item, class_attributes(item))
     elif isinstance(item, torch.nn.Module):
         tables = [vars(item)[name] for name in (*internals.MODULE_TABLES, *internals.MODULE_HOOKS)]
-        yield from (partial(_refill, table, dict(table)) for table in (vars(item), *tables))
-    elif not is_machinery(item) and not isinstance(item, types.MethodType):
-        if isinstance(item, dict | list | set | deque | bytearray):
+        yield from (
+            partial(_refill, table, dict(table)) for table in (vars(item), *tables) if isinstance(table, dict)
+        )
+    elif not is_machinery(item) and not isinstance(item, types.MethodType | property):
+        if isinstance(item, dict | list | set | deque | bytearray | array.array):
             yield partial(_refill, item, dict(item) if isinstance(item, dict) else list(item))
         yield partial(_restore_attributes, item, attributes(item))
 
@@ -129,7 +132,10 @@ def _refill(container: Any, saved: Any) -> None:
 
     if members(container) == members(saved):  # untouched, and perhaps read-only
         return
-    container.clear()
+    if isinstance(container, array.array):  # which has no clear()
+        del container[:]
+    else:
+        container.clear()
     if isinstance(container, dict):
         for key, value in saved.items():
             container[key] = value

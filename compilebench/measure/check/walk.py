@@ -1,5 +1,6 @@
 """Finds everything that a model, an input or an output holds, whatever its structure."""
 
+import array
 import contextlib
 import dataclasses
 import enum
@@ -24,7 +25,7 @@ SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 VALUES = (*SCALARS, enum.Enum, range, slice, PurePath, torch.dtype, torch.device, torch.Size)
 GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator, torch.Generator)
 SHARED = (types.ModuleType, logging.Logger, io.IOBase, types.BuiltinFunctionType)
-LEAVES = (*VALUES, *GENERATORS, *SHARED, np.ndarray, set, frozenset, bytearray)
+LEAVES = (*VALUES, *GENERATORS, *SHARED, np.ndarray, set, frozenset, bytearray, array.array)
 
 
 def walk(root: object, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -68,12 +69,25 @@ def class_attributes(kind: type) -> dict[str, Any]:
     return {name: value for name, value in vars(kind).items() if name[:2] != "__" or name == "__call__"}
 
 
-def used_globals(function: types.FunctionType) -> dict[str, Any]:
-    if not _is_users(function.__globals__.get("__name__", "")):
-        return {}
-    return {
-        name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__
-    }
+def used_globals(function: types.FunctionType) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+    """For each of the user's modules that a function names: a prefix, the namespace, and what is used."""
+    names = _names(function.__code__)
+    spaces = {"": function.__globals__}
+    for name, value in (
+        *closure(function).items(),
+        *((name, function.__globals__.get(name)) for name in names),
+    ):
+        if isinstance(value, types.ModuleType):
+            spaces[f"{name}."] = vars(value)
+    if _is_users(function.__globals__.get("__name__", "")):
+        for prefix, space in spaces.items():
+            if _is_users(space.get("__name__", "")):
+                yield prefix, space, {name: space[name] for name in names if name in space}
+
+
+def function_attributes(function: types.FunctionType) -> dict[str, Any]:
+    """Without the private ones, which decorators and Dynamo leave there."""
+    return {name: value for name, value in vars(function).items() if not name.startswith("_")}
 
 
 def closure(function: types.FunctionType) -> dict[str, Any]:
@@ -93,7 +107,12 @@ def _children(item: Any) -> Iterator[tuple[str, Any]]:
         if named:
             named["__bases__"] = item.__bases__
     elif isinstance(item, types.FunctionType):
-        named = {**used_globals(item), **closure(item), "__defaults__": item.__defaults__}
+        named = {**closure(item), **function_attributes(item)}
+        named |= {"__defaults__": item.__defaults__, "__kwdefaults__": item.__kwdefaults__}
+        for prefix, _, used in used_globals(item):
+            named.update((prefix + name, value) for name, value in used.items())
+    elif isinstance(item, property):
+        named = {"fget": item.fget, "fset": item.fset}
     elif isinstance(item, types.MethodType):
         named = {"__self__": item.__self__, "__func__": item.__func__}
     elif isinstance(item, staticmethod | classmethod):
@@ -112,6 +131,7 @@ def _children(item: Any) -> Iterator[tuple[str, Any]]:
         named = dict(zip(item._fields, item, strict=True))
     elif isinstance(item, tuple | list | deque):
         yield from ((f"[{index}]", child) for index, child in enumerate(item))
+        named = attributes(item)
     elif not is_machinery(item):
         named = attributes(item)
     yield from ((f".{name}", child) for name, child in named.items())

@@ -407,7 +407,7 @@ def test_one_input_alone_is_inconclusive(x):
     def insist(given):
         assert torch.equal(given, x)
 
-    result = check(lambda y: insist(y) or y.sin(), x, backend="eager")
+    result = check(lambda y: insist(y) or y.sin(), x.clone(), backend="eager")
     assert result.status == "inconclusive"
     assert "give later_inputs" in result.reason
 
@@ -465,17 +465,22 @@ class Frozen:
     values: list
 
 
+def after_tanh(module):
+    """Something to capture, before a module that Dynamo refuses."""
+    return lambda x: module(x.tanh())
+
+
 ODD_MODELS = {
     "frozen dataclass": lambda: ((lambda x: Frozen([x.sin()])), (torch.randn(3),)),
     "scripted part": lambda: (
-        nn.Sequential(torch.jit.script(nn.Linear(3, 3)), nn.Tanh()),
+        after_tanh(torch.jit.script(nn.Linear(3, 3))),
         (torch.randn(2, 3),),
     ),
     "empty and 0-d": lambda: (
         (lambda x, e, s: (x * s, e + 1)),
         (torch.randn(3), torch.ones(0, 2), torch.tensor(2.0)),
     ),
-    "lstm": lambda: (nn.Sequential(nn.Linear(3, 4), nn.LSTM(4, 4)), (torch.randn(5, 2, 3),)),
+    "lstm": lambda: (after_tanh(nn.LSTM(3, 4)), (torch.randn(5, 2, 3),)),
     "encoder": lambda: (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), (torch.randn(2, 5, 8),)),
     "weight norm": lambda: (nn.utils.parametrizations.weight_norm(nn.Linear(3, 3)), (torch.randn(2, 3),)),
     "spectral norm": lambda: (nn.utils.spectral_norm(nn.Linear(3, 3)), (torch.randn(2, 3),)),

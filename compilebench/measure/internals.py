@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -134,6 +135,11 @@ def listening(listener: CompileListener) -> Iterator[None]:
         mock.patch.object(OutputGraph, "call_user_compiler", call_backend_and_count),
     ):
         yield
+
+
+def needs_dynamo(error: BaseException) -> bool:
+    """torch.cond and its kind trace their branches with Dynamo even in eager, and may fail without."""
+    return any("_higher_order_ops" in frame.filename for frame in traceback.extract_tb(error.__traceback__))
 
 
 def reset_compiler() -> None:

@@ -35,7 +35,6 @@ class Bench:
         self._compiled = compilation.wrap(workload.model)
         self._shared = inputs.held_by(workload)
         self._synchronise = devices.synchroniser(lanes.case.device)
-        self._compiles = compilation.compiles
         self._leaves = [tensor for tensor in tensors_in(workload.calls[0]) if tensor.is_leaf]
         parameters = list(trainable(find_state(workload.model)).values()) if lanes.case.training else []
         # A rate of zero is the same work, and keeps the weights the ones that were checked.
@@ -59,16 +58,16 @@ class Bench:
         if self._uses_up_inputs:
             call = inputs.rebuilt(call, Copier(), self._shared)
         function = self._compiled if compiled else self._workload.model
-        graph_runs = self._compilation.graph_runs
+        graph_runs, compiles = self._compilation.graph_runs, self._compilation.compiles
         self._synchronise()
         try:
-            with torch.compiler.set_stance("default" if compiled else "force_eager"):
+            with self._lanes.stance(compiled):
                 yield lambda: self._step(function, call)
         except Exception as error:
             if compiled:
                 raise CallError(0, error) from error
             raise UntimeableError(f"eager raised {describe(error)} on repeated calls") from error
-        if self._compilation.compiles != self._compiles:
+        if compiled and self._compilation.compiles != compiles:
             raise UntimeableError("it recompiled while being timed")
         if compiled and self._compilation.graph_runs - graph_runs < self._compilation.fewest_graph_runs:
             raise UntimeableError("it fell back to eager while being timed")

@@ -12,8 +12,9 @@ from compilebench.measure.check.inputs import has_data
 from compilebench.measure.check.lanes import CallError, Lanes, Rebuild, Trace
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.power import Power, assess
-from compilebench.measure.check.script import RESCALED_DATA
+from compilebench.measure.check.script import RESCALED_DATA, WITHOUT_DYNAMO
 from compilebench.measure.devices import is_out_of_memory
+from compilebench.measure.internals import needs_dynamo
 from compilebench.measure.workload import Workload
 from compilebench.result import Status
 from compilebench.text import describe
@@ -43,6 +44,8 @@ class Checker:
                 break
             except CallError as error:
                 addition = self.lanes.script.origins[error.index]
+                if WITHOUT_DYNAMO not in refused and needs_dynamo(error.cause):
+                    addition = WITHOUT_DYNAMO
                 if addition is None or is_out_of_memory(error.cause):
                     raise
                 refused |= {addition}

@@ -16,7 +16,7 @@ from compilebench.measure import devices, internals
 from compilebench.measure.check import inputs, observe
 from compilebench.measure.check.arithmetic import FLOATS, Jitter, Wider, widened
 from compilebench.measure.check.observe import Found, Key, Observation, Role, Seen
-from compilebench.measure.check.script import autocast_dtype, write_script
+from compilebench.measure.check.script import WITHOUT_DYNAMO, autocast_dtype, write_script
 from compilebench.measure.check.snapshot import rewinding
 from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.training import UpstreamGradients, step_rate, trainable
@@ -125,10 +125,19 @@ class Lanes:
         dtype = autocast_dtype(self.case)
         return torch.autocast(torch.device(self.case.device).type, dtype) if dtype else nullcontext()
 
+    def stance(self, compiled: bool) -> AbstractContextManager[Any]:
+        """A model may hold compiled parts of its own, and eager must not run them compiled."""
+        settings: dict[str, Any] = {}
+        if not compiled:
+            settings = (
+                {"force_backend": "eager"} if WITHOUT_DYNAMO in self.refused else {"stance": "force_eager"}
+            )
+        stance: AbstractContextManager[Any] = torch.compiler.set_stance(**settings)
+        return stance
+
     def _run(self, way: Way, count: int | None = None) -> Trace:
-        # A model may hold compiled parts of its own, and eager must not run them compiled.
-        stance = torch.compiler.set_stance("default" if way.compilation else "force_eager")
-        with stance, self.open(way.copier, bool(way.compilation)) as workload:
+        compiled = way.compilation is not None
+        with self.stance(compiled), self.open(way.copier, compiled) as workload:
             function = way.compilation.wrap(workload.model) if way.compilation else workload.model
             rng = devices.rng_state()
             trace: Trace = []

@@ -18,6 +18,7 @@ from compilebench.measure.workload import CHECKED_CALLS, Call, Workload
 FRESH_DATA = "fresh data"
 RESCALED_DATA = "rescaled data"
 INPUT_GRADIENTS = "inputs that require grad"
+WITHOUT_DYNAMO = "eager with Dynamo switched off"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import array
 import contextlib
 import dataclasses
+import dis
 import enum
 import functools
 import io
@@ -71,18 +72,16 @@ def class_attributes(kind: type) -> dict[str, Any]:
 
 def used_globals(function: types.FunctionType) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
     """For each of the user's modules that a function names: a prefix, the namespace, and what is used."""
-    names = _names(function.__code__)
-    spaces = {"": function.__globals__}
-    for name, value in (
-        *closure(function).items(),
-        *((name, function.__globals__.get(name)) for name in names),
-    ):
-        if isinstance(value, types.ModuleType):
-            spaces[f"{name}."] = vars(value)
-    if _is_users(function.__globals__.get("__name__", "")):
-        for prefix, space in spaces.items():
-            if _is_users(space.get("__name__", "")):
-                yield prefix, space, {name: space[name] for name in names if name in space}
+    space = function.__globals__
+    if not _is_users(space.get("__name__", "")):
+        return
+    used = {name: space[name] for name in _names(function.__code__, "_GLOBAL") if name in space}
+    yield "", space, used
+    for alias, module in (used | closure(function)).items():
+        if isinstance(module, types.ModuleType) and _is_users(module.__name__):
+            space = vars(module)
+            names = _names(function.__code__, ("_ATTR", "_METHOD"))
+            yield f"{alias}.", space, {name: space[name] for name in names if name in space}
 
 
 def function_attributes(function: types.FunctionType) -> dict[str, Any]:
@@ -153,9 +152,12 @@ def _module_members(module: torch.nn.Module) -> dict[str, Any]:
     return members
 
 
-def _names(code: types.CodeType) -> list[str]:
-    nested = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return [*code.co_names, *(name for names in nested for name in names)]
+@functools.lru_cache(4096)
+def _names(code: types.CodeType, operations: str | tuple[str, ...]) -> tuple[str, ...]:
+    """The names in the instructions whose operation ends so, here and in nested functions."""
+    own = (step.argval for step in dis.get_instructions(code) if step.opname.endswith(operations))
+    nested = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return (*own, *(name for inner in nested for name in _names(inner, operations)))
 
 
 @functools.cache

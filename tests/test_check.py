@@ -374,6 +374,11 @@ def test_the_assertion_message_is_readable(x):
         check(nn.Tanh(), x, backend=planted.one_element).assert_passed()
 
 
+@pytest.mark.parametrize("module", [nn.LSTM(8, 4), torch.jit.script(nn.Linear(8, 4))], ids=["lstm", "scripted"])
+def test_a_module_that_dynamo_refuses_is_not_compiled(module, x):
+    assert check(lambda x: module(x), x, backend="eager", training=True).status == "not_compiled"
+
+
 def test_the_documented_examples_run():
     for page in ("python.md", "running.md"):
         example = {}
@@ -465,14 +470,8 @@ class Frozen:
     values: list
 
 
-def after_tanh(module):
-    """Something to capture, before a module that Dynamo refuses."""
-    return lambda x: module(x.tanh())
-
-
 ODD_MODELS = {
     "frozen dataclass": lambda: ((lambda x: Frozen([x.sin()])), (torch.randn(3),)),
-    "scripted part": lambda: (
         after_tanh(torch.jit.script(nn.Linear(3, 3))),
         (torch.randn(2, 3),),
     ),
@@ -480,7 +479,6 @@ ODD_MODELS = {
         (lambda x, e, s: (x * s, e + 1)),
         (torch.randn(3), torch.ones(0, 2), torch.tensor(2.0)),
     ),
-    "lstm": lambda: (after_tanh(nn.LSTM(3, 4)), (torch.randn(5, 2, 3),)),
     "encoder": lambda: (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), (torch.randn(2, 5, 8),)),
     "weight norm": lambda: (nn.utils.parametrizations.weight_norm(nn.Linear(3, 3)), (torch.randn(2, 3),)),
     "spectral norm": lambda: (nn.utils.spectral_norm(nn.Linear(3, 3)), (torch.randn(2, 3),)),

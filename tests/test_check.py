@@ -374,7 +374,9 @@ def test_the_assertion_message_is_readable(x):
         check(nn.Tanh(), x, backend=planted.one_element).assert_passed()
 
 
-@pytest.mark.parametrize("module", [nn.LSTM(8, 4), torch.jit.script(nn.Linear(8, 4))], ids=["lstm", "scripted"])
+@pytest.mark.parametrize(
+    "module", [nn.LSTM(8, 4), torch.jit.script(nn.Linear(8, 4))], ids=["lstm", "scripted"]
+)
 def test_a_module_that_dynamo_refuses_is_not_compiled(module, x):
     assert check(lambda x: module(x), x, backend="eager", training=True).status == "not_compiled"
 
@@ -472,9 +474,6 @@ class Frozen:
 
 ODD_MODELS = {
     "frozen dataclass": lambda: ((lambda x: Frozen([x.sin()])), (torch.randn(3),)),
-        after_tanh(torch.jit.script(nn.Linear(3, 3))),
-        (torch.randn(2, 3),),
-    ),
     "empty and 0-d": lambda: (
         (lambda x, e, s: (x * s, e + 1)),
         (torch.randn(3), torch.ones(0, 2), torch.tensor(2.0)),

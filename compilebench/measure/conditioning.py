@@ -16,6 +16,7 @@ from compilebench.measure import internals
 SWITCHED_OFF = 1e-2  # a constant below this is a closed gate or an absent bias, not a scale
 # Centred activations make a deep random network chaotic: it amplifies rounding until faults hide in it.
 BATCH_NORM_SHIFT = 0.8
+BIAS_SPREAD = 0.2
 SCALED_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -27,12 +28,12 @@ def switch_off_dropout(model: nn.Module) -> None:
 
 @torch.no_grad()
 def condition(model: nn.Module, sample: tuple[Any, ...]) -> None:
-    """Redraw constant parameters, then calibrate layer by layer during one call on `sample`."""
+    """Redraw biases and constant parameters, then calibrate layer by layer during one call on `sample`."""
     owners: Counter[int] = Counter()
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
             owners[id(parameter)] += 1
-            _redraw_if_constant(parameter, name, module)
+            _redraw(parameter, name, module)
 
     hooks: dict[nn.Module, RemovableHandle] = {}
 
@@ -66,16 +67,17 @@ def condition(model: nn.Module, sample: tuple[Any, ...]) -> None:
         hook.remove()
 
 
-def _redraw_if_constant(parameter: nn.Parameter, name: str, owner: nn.Module) -> None:
+def _redraw(parameter: nn.Parameter, name: str, owner: nn.Module) -> None:
     if not parameter.is_floating_point() or not parameter.numel():
         return
     low, high = parameter.aminmax()
     if low != high:
-        return
-    if abs(low) >= SWITCHED_OFF:
+        if name == "bias" and isinstance(owner, SCALED_LAYERS):  # torch draws it too small to miss in 16 bits
+            parameter.normal_(0, BIAS_SPREAD)
+    elif abs(low) >= SWITCHED_OFF:
         parameter.mul_(torch.empty_like(parameter).uniform_(0.75, 1.25))
     elif "bias" in name:
-        parameter.normal_(BATCH_NORM_SHIFT if isinstance(owner, internals.BatchNorm) else 0, 0.2)
+        parameter.normal_(BATCH_NORM_SHIFT if isinstance(owner, internals.BatchNorm) else 0, BIAS_SPREAD)
     elif parameter.numel() == max(parameter.shape, default=1):
         parameter.uniform_(0.3, 0.6)
     else:

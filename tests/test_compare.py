@@ -92,3 +92,9 @@ def test_the_reference_convolution_is_torchs(kernel, stride, padding, dilation, 
     with Wider(torch.float64, torch.float32).as_default():
         ours = layer(images)
     torch.testing.assert_close(ours, layer(images), rtol=1e-12, atol=1e-12)
+
+
+def test_a_gradient_that_is_truly_zero_may_be_noisier_but_not_wrong():
+    stick = Yardstick((1e-7 * noise(0, 100)).float(), 1e-16 * noise(1, 100), EPS, gradient=True)
+    assert stick.deviation(1e-5 * noise(2, 100)).ratio < LIMIT
+    assert stick.deviation(1e-2 * noise(2, 100)).ratio > LIMIT

@@ -15,6 +15,9 @@ MEDIAN_SAMPLE = 4096
 BAND_GAP = 2.0**10  # magnitudes this far apart, with nothing between, are judged apart
 TRUSTED = 1e-2  # eager must be this accurate on the small band for it to be judged alone
 HALF_ULP_SHARE = 0.25  # in 16 bits, a whole ulp is more than a deep network's entire error
+# A gradient is a sum over the whole batch. Eager adds it up pairwise, and a sound kernel need not.
+GRADIENT_ULPS = 32
+ZERO_GRADIENT_SLACK = 100  # where the terms cancel, as for a bias before a norm, only that error is left
 SYSTEMATIC_GAIN = 5  # a gradient's scale is held this many times more tightly than its noisy elements
 
 
@@ -43,9 +46,8 @@ class Yardstick:
         if not gradient:
             self._split()
         self.size = self.distance(torch.zeros(()).expand(eager.shape))
-        self._ulp = (HALF_ULP_SHARE if eps > 1e-4 else 1) * eps * self.size[
-            :, [RMS, WORST, RMS, RMS]
-        ] + limits.smallest_normal * eps
+        ulps = HALF_ULP_SHARE if eps > 1e-4 else GRADIENT_ULPS if gradient else 1
+        self._ulp = ulps * eps * self.size[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * eps
         self._eager_error = self.distance(eager)
         self.noise = np.zeros_like(self.size)
         self.widen(self._eager_error)
@@ -81,7 +83,7 @@ class Yardstick:
     def deviation(self, values: torch.Tensor) -> Deviation:
         distance = self.distance(values)
         with np.errstate(over="ignore"):
-            ratios = np.nan_to_num(distance / (self.noise + self._ulp), nan=np.inf, posinf=np.inf)
+            ratios = np.nan_to_num(distance / self._unit(), nan=np.inf, posinf=np.inf)
         band, view = np.unravel_index(ratios.argmax(), ratios.shape)
         shown = WORST if view == WORST else RMS
         size = self.size[band, shown] or 1.0
@@ -92,11 +94,14 @@ class Yardstick:
     def resolution(self) -> float:
         """The relative error, across the whole tensor, that has a ratio of 1. Infinite for zeros."""
         with np.errstate(divide="ignore", over="ignore"):
-            return float(((self.noise + self._ulp) / self.size).min(axis=1).max())
+            return float((self._unit() / self.size).min(axis=1).max())
 
     def is_zero(self) -> bool:
         """Zero in exact arithmetic, so that whatever eager holds is rounding."""
-        return bool((self.size[:, RMS] <= 1e-3 * self._eager_error[:, RMS]).all())
+        return bool((self.size[:, RMS] <= 1e-3 * self.noise[:, RMS]).all())
+
+    def _unit(self) -> Distance:
+        return (self.noise + self._ulp) * (ZERO_GRADIENT_SLACK if self._gradient and self.is_zero() else 1)
 
     def _split(self) -> None:
         """Masked logits of -1e9 must not set the scale for the logits that are not masked."""

@@ -15,6 +15,12 @@ from compilebench.text import printable
 from compilebench.views.repro import repro
 
 PIPED_WIDTH = 1000  # so that nothing is folded or cut
+WIDE = 100  # a narrower terminal has no room for the latencies
+
+ERROR_RATIO = "error\nratio"
+SPEEDUP = "speedup\n(95%)"
+LATENCIES = "eager\nms", "compiled\nms"
+COMPILE_TIMES = "compile\nwall s", "compile\nCPU s"
 
 
 def console() -> Console:
@@ -74,7 +80,7 @@ def case_line(result: Result, run: Run) -> Text:
 def print_summary(out: Console, run: Run) -> None:
     results = run.results
     out.print()
-    out.print(_table(results, run))
+    out.print(_table(results, run, out.width))
     out.print()
     for result in results:
         if result.status.is_failure:
@@ -91,35 +97,37 @@ def print_summary(out: Console, run: Run) -> None:
         say(out, line)
 
 
-def _table(results: list[Result], run: Run) -> Table:
-    timed = not run.manifest.options.settings.accuracy
+def _table(results: list[Result], run: Run, width: int) -> Table:
+    figures = [_figures(result) for result in results]
+    headings = [ERROR_RATIO, "sensitivity"]
+    if not run.manifest.options.settings.accuracy:
+        headings = [ERROR_RATIO, SPEEDUP, *(LATENCIES if width >= WIDE else ()), *COMPILE_TIMES]
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("model", overflow="fold")
     table.add_column("status", no_wrap=True)
-    headings = ["error\nratio"]
-    headings += (
-        ["speedup\n(95%)", "eager\nms", "compiled\nms", "compile\nwall s", "compile\nCPU s"] if timed else []
-    )
-    for heading in headings if timed else [*headings, "sensitivity"]:
+    for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
-    for result in results:
-        cells = ["" if result.error_ratio is None else f"{result.error_ratio:.2g}"]
-        if timed:
-            cells += _timing_cells(result)
-        else:
-            cells.append("" if result.sensitivity is None else f"{result.sensitivity:.1e}")
-        table.add_row(Text(printable(label(result.case, run))), styled(result.status), *cells)
+    for result, cells in zip(results, figures, strict=True):
+        name = Text(printable(label(result.case, run)))
+        table.add_row(name, styled(result.status), *(cells.get(heading, "") for heading in headings))
     return table
 
 
-def _timing_cells(result: Result) -> list[str]:
-    cells = [""] * 5
+def _figures(result: Result) -> dict[str, str]:
+    cells = {}
+    if result.error_ratio is not None:
+        cells[ERROR_RATIO] = f"{result.error_ratio:.2g}"
+    if result.sensitivity is not None:
+        cells["sensitivity"] = f"{result.sensitivity:.1e}"
     if result.timing:
         speedup = result.timing.speedup
-        cells[0] = f"{speedup.value:.2f}x ±{speedup.uncertainty:4.1%}"
-        cells[1:3] = (f"{seconds * 1e3:.4g}" for seconds in (speedup.eager_s, speedup.compiled_s))
+        cells[SPEEDUP] = f"{speedup.value:.2f}x ±{speedup.uncertainty:4.1%}"
+        cells.update(
+            zip(LATENCIES, (f"{s * 1e3:.4g}" for s in (speedup.eager_s, speedup.compiled_s)), strict=True)
+        )
     if time := result.compile_time:
-        cells[3:] = f"{time.wall_s:.1f}{' ' if time.alone else '*'}", f"{time.cpu_s:.1f}"
+        wall = f"{time.wall_s:.1f}{' ' if time.alone else '*'}"
+        cells.update(zip(COMPILE_TIMES, (wall, f"{time.cpu_s:.1f}"), strict=True))
     return cells
 
 

@@ -84,7 +84,7 @@ class Phase:
     name: str
 
 
-COMPILING = Phase("compiling")
+COMPILING = Phase("compiling or running compiled code")
 
 
 @dataclass(frozen=True)

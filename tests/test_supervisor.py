@@ -40,7 +40,7 @@ def test_each_fatal_backend_gets_its_status_and_the_sweep_goes_on(cli):
     assert {name: row["status"] for name, row in rows.items()} == {**FATAL, "faithful": "pass"}
     assert run.code == 1
     for name in ("segfaults", "exits_quietly", "hangs", "eats_memory"):
-        assert rows[name]["reason"].endswith("while compiling")
+        assert rows[name]["reason"].endswith("while compiling or running compiled code")
         assert rows[name]["error_ratio"] == rows[name]["speedup"] == ""
     assert rows["raises"]["reason"].endswith('planted <b>"error"</b>, =1+1 second line')
     assert "\x1b" not in run.stdout

@@ -86,7 +86,7 @@ class Yardstick:
             ratios = np.nan_to_num(distance / self._unit(), nan=np.inf, posinf=np.inf)
         band, view = np.unravel_index(ratios.argmax(), ratios.shape)
         shown = WORST if view == WORST else RMS
-        size = self.size[band, shown] or 1.0
+        size = 1.0 if self.is_zero() else self.size[band, shown] or 1.0
         return Deviation(
             float(ratios.max()), distance[band, shown] / size, self._eager_error[band, shown] / size
         )

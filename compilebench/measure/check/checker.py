@@ -1,5 +1,6 @@
 """Gathers the evidence for a verdict, and no more of it than the verdict needs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -132,7 +133,11 @@ class Checker:
             self._rerun()
             return True
         explicable = all(item.key.role not in (Role.ALIAS, Role.EARLIER) for item in judgement.differences)
-        return explicable and self._rounds < JITTER_ROUNDS and self._jitter()
+        # A round of jitter can miss a rare tipped value, but hardly one on every call.
+        persistent = len({item.call for item in judgement.differences if item.ratio != math.inf}) == len(
+            self._eager
+        )
+        return explicable and self._rounds < (1 if persistent else JITTER_ROUNDS) and self._jitter()
 
     def _rerun(self) -> None:
         self._reran = True

@@ -33,7 +33,16 @@ class Axis:
 class Case(Record):
     suite: str
     name: str
-    variant: str = ""
+    checkout: str = ""  # the clone that the model came from, if it is not built in
+    variant: Annotated[
+        str,
+        Axis(
+            "--variant",
+            "Shrink a transformers model to at most this, like layers2-width512-vocab8192-seq64.",
+            metavar="SIZES",
+            in_id="never",  # it has a place of its own, after the name
+        ),
+    ] = ""
     backend: Annotated[
         str,
         Axis(
@@ -114,7 +123,7 @@ class Case(Record):
         words = []
         for name, axis in axes():
             value = getattr(self, name)
-            if axis.switch is None and value is not None:
+            if axis.switch is None and value not in (None, ""):
                 words += [axis.flag, str(value)]
             elif axis.switch is not None and value == axis.switch:
                 words.append(axis.flag)

@@ -1,15 +1,17 @@
-"""Suites and their catalogs. Reading one imports neither torch nor the suite's library."""
+"""A suite's catalog: everything known about each of its models, as data."""
 
+import math
 import tomllib
-from dataclasses import dataclass
-from importlib import metadata, resources
+from pathlib import Path
+from typing import Any, get_args
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 
-from compilebench.errors import unknown
+from compilebench.case import Mode
+from compilebench.errors import UserError, unknown
 from compilebench.record import Record
 
-ENTRY_POINT_GROUP = "compilebench.suites"
+LARGEST_CATALOG = 2**24
 
 
 class BatchSizes(Record):
@@ -19,41 +21,76 @@ class BatchSizes(Record):
 
 
 class Entry(Record):
-    """Everything known about one model. The costs are measured at the `--fast` batch size."""
+    """One model. It is made by `build`, a user's function, or else by a loader module."""
 
     kind: str = ""
-    batch: BatchSizes
-    cost_s: PositiveFloat
-    memory_gb: PositiveFloat
+    build: str = ""
+    loader: str = ""  # default: the suite's own
+    args: dict[str, Any] = Field(default_factory=dict)  # for whichever of the two makes it
+    needs: str = ""  # an optional distribution, without which a sweep skips it
+    modes: tuple[Mode, ...] = get_args(Mode)
+    params: PositiveInt | None = None  # at full size
+    batch: BatchSizes | None = None  # default: the model's own
+    fast_variant: str = ""  # how --fast shrinks it
+    # Measured under --fast. They decide the order, and how many cases start at once.
+    cost_s: PositiveFloat = 30.0
+    memory_gb: PositiveFloat = 1.0
 
-    def batch_size(self, device: str, fast: bool) -> int:
+    @field_validator("batch", mode="before")
+    @classmethod
+    def _one_size_for_all(cls, value: object) -> object:
+        return dict.fromkeys(BatchSizes.model_fields, value) if isinstance(value, int) else value
+
+    def batch_size(self, device: str, fast: bool) -> int | None:
+        if not self.batch:
+            return None
         if fast:
             return self.batch.fast
         return self.batch.cpu if device == "cpu" else self.batch.gpu
 
 
+class Checkout(Record):
+    """How to take the suite's models from a clone of the project that they come from."""
+
+    models: str  # the folder in it that has a package for each model
+    loader: str
+
+
 class Catalog(Record):
-    install: str  # how to get the libraries that the loader imports
-    fast_limit_s: PositiveFloat  # --fast skips a model that costs more
-    default: Entry  # for the library's models outside the catalog
+    aliases: tuple[str, ...] = ()
+    install: str = ""  # how to get the libraries that the loader imports
+    fast_limit_s: PositiveFloat = math.inf  # --fast skips a model that costs more
+    checkout: Checkout | None = None
+    default: Entry = Entry()  # for the library's models outside the catalog, and for what an entry leaves out
     models: dict[str, Entry]
 
 
-@dataclass(frozen=True)
-class Suite:
-    name: str
-    loader: str  # a module with knows(name), names() and load(case)
-    catalog: Catalog
+def read_catalog(path: Path) -> Catalog:
+    try:
+        if path.stat().st_size > LARGEST_CATALOG:
+            raise UserError(f"{path} is over {LARGEST_CATALOG >> 20} MiB, which is too large for a catalog.")
+        catalog = Catalog.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        raise UserError(f"{path}: {_explain(error)}") from None
+    models = {
+        name: catalog.default.model_copy(update={key: getattr(entry, key) for key in entry.model_fields_set})
+        for name, entry in catalog.models.items()
+    }
+    return catalog.model_copy(update={"models": models})
 
 
-def suite_names() -> list[str]:
-    return sorted(metadata.entry_points(group=ENTRY_POINT_GROUP).names)
-
-
-def load_suite(name: str) -> Suite:
-    entry_points = metadata.entry_points(group=ENTRY_POINT_GROUP)
-    if name not in entry_points.names:
-        raise unknown("suite", name, entry_points.names)
-    package = entry_points[name].module
-    text = resources.files(package).joinpath("catalog.toml").read_text(encoding="utf-8")
-    return Suite(name, f"{package}.loader", Catalog.model_validate(tomllib.loads(text)))
+def _explain(error: ValidationError) -> str:
+    # A misspelt key is the cause of the missing one that comes with it.
+    first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+    *table, key = map(str, first["loc"])
+    if first["type"] != "extra_forbidden":
+        return f"{'.'.join([*table, key])}: {first['msg']}."
+    kind = Catalog if not table else BatchSizes if table[-1] == "batch" else Entry
+    hint = " Quote a model's name if it has a dot." if isinstance(first["input"], dict) and table else ""
+    return f"{'.'.join(table) or 'at the top'}: {unknown('key', key, kind.model_fields)}{hint}"

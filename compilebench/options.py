@@ -17,6 +17,7 @@ class Selection(Record):
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     fast: bool = False
+    torchbench_dir: str | None = None
 
 
 class Settings(Record):

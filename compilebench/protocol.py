@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compilebench.case import Case
-from compilebench.catalog import Suite
+from compilebench.catalog import Entry
 from compilebench.environment import Environment
 from compilebench.result import Result
+from compilebench.suite import Suite
 
 # Tasks: each runs in a process of its own, forked from the server.
 
@@ -44,7 +45,7 @@ class Measure:
     """Run one case. Answered with the messages below, ending in `Finished`."""
 
     case: Case
-    loader: str | None
+    entry: Entry
     timed: bool
     cache: Path
     pause_file: Path
@@ -59,6 +60,7 @@ Task = Survey | WarmUp | Measure
 @dataclass(frozen=True)
 class Import:
     suites: tuple[Suite, ...]
+    loaders: tuple[str, ...] = ()  # of single entries: if one fails, only their cases do
 
 
 @dataclass(frozen=True)

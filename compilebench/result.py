@@ -81,6 +81,13 @@ class PeakMemory(Record):
     compiled_bytes: int
 
 
+class Fingerprint(Record):
+    """Eager's first output, boiled down to a few numbers that move when it does."""
+
+    projections: tuple[float, ...]  # onto fixed random directions
+    noise: float  # how far rounding alone may move each of them
+
+
 class Result(Record):
     case: Case
     status: Status
@@ -94,6 +101,8 @@ class Result(Record):
     dtype: str | None = None
     batch_size: int | None = None
     params: int | None = None
+    tokens: int | None = None  # that one call processes
+    fingerprint: Fingerprint | None = None
     capture: Capture | None = None
     compile_time: CompileTime | None = None
     timing: Timing | None = None

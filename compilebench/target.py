@@ -46,11 +46,11 @@ class Target:
         open_ended = any(sign in source for sign in ("import *", "globals()", "__getattr__"))
         if self.attribute not in defined and not open_ended:
             raise UserError(f"{self.path}: {unknown('function', self.attribute, defined)}")
-        return hashlib.sha256(content).hexdigest()
+        return digest(content)
 
     def load(self) -> Any:
         """Import the file, once, with its folder on the path as a script's would be."""
-        name = f"compilebench_file_{hashlib.sha256(bytes(self.path)).hexdigest()[:8]}"
+        name = f"compilebench_file_{digest(bytes(self.path))[:8]}"
         if name not in sys.modules:
             sys.path.insert(0, str(self.path.parent))
             spec = importlib.util.spec_from_file_location(name, self.path)
@@ -58,6 +58,10 @@ class Target:
             sys.modules[name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules[name])
         return getattr(sys.modules[name], self.attribute)
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def absolute(text: str, directory: str) -> str:

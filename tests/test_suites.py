@@ -8,13 +8,14 @@ from compilebench_suites.timm import loader
 from conftest import TESTS
 
 from compilebench.case import Case
-from compilebench.catalog import load_suite
+from compilebench.catalog import Entry
 from compilebench.options import Selection
+from compilebench.suite import installed
 from compilebench.sweep import plan
 
 
 def test_the_fast_set_is_broad(cli):
-    catalog = load_suite("timm").catalog
+    catalog = installed("timm").catalog
     fast = cli("list", "--suite", "timm", "--fast", "--names").stdout.split()
     assert len(catalog.models) == 18
     assert all(map(loader.knows, catalog.models))
@@ -32,7 +33,7 @@ def test_a_model_that_is_named_always_runs():
 )
 def test_every_layer_of_a_conditioned_model_reaches_the_output(name):
     torch.manual_seed(0)
-    workload = loader.load(Case(suite="timm", name=name, batch_size=2))
+    workload = loader.load(Case(suite="timm", name=name, batch_size=2), Entry())
     model, (first, second, _) = workload.model, (call.args[0] for call in workload.calls)
     with torch.no_grad():
         output = model(first)

@@ -3,29 +3,28 @@
 import click
 
 from compilebench.options import Selection
+from compilebench.text import printable
 
-HEADINGS = ("suite", "model", "kind", "CPU batch", "GPU batch", "--fast batch", "cost s")
+HEADINGS = ("suite", "model", "kind", "CPU batch", "GPU batch", "--fast batch", "cost s", "--fast variant")
 
 
 @click.command("list")
 @click.option("--suite", "suites", multiple=True, metavar="SUITE", help="Default: every installed suite.")
+@click.option("--torchbench-dir", metavar="PATH", help="List this TorchBench checkout's models.")
 @click.option("--fast", is_flag=True, help="Only the models that --fast runs.")
 @click.option("--names", is_flag=True, help="One model name a line.")
-def list_models(suites: tuple[str, ...], fast: bool, names: bool) -> None:
+def list_models(suites: tuple[str, ...], torchbench_dir: str | None, fast: bool, names: bool) -> None:
     """List the models in the catalogs."""
     from compilebench.sweep import plan
 
-    selection = Selection(suites=suites, fast=True)
     rows = [HEADINGS]
-    for choice in plan.choose(selection, plan.suites_for(selection)):
-        if choice.suite and not (fast and choice.skip):
-            entry = choice.suite.catalog.models[choice.name]
-            sizes = (
-                str(entry.batch.cpu),
-                str(entry.batch.gpu),
-                "skipped" if choice.skip else str(entry.batch.fast),
-            )
-            rows.append((choice.suite.name, choice.name, entry.kind, *sizes, f"{entry.cost_s:g}"))
+    for suite in plan.suites_for(Selection(suites=suites, torchbench_dir=torchbench_dir)):
+        for name, entry in suite.catalog.models.items():
+            slow = plan.too_slow(suite, name)
+            if not (fast and slow):
+                cpu, gpu, small = map(str, entry.batch.model_dump().values() if entry.batch else ["own"] * 3)
+                costs = "skipped" if slow else small, f"{entry.cost_s:g}"
+                rows.append((suite.name, name, entry.kind, cpu, gpu, *costs, entry.fast_variant))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows[1:] if names else rows:
-        click.echo(row[1] if names else "  ".join(map(str.ljust, row, widths)).rstrip())
+        click.echo(printable(row[1] if names else "  ".join(map(str.ljust, row, widths)).rstrip()))

@@ -60,7 +60,18 @@ def _options(given: dict[str, Any]) -> Options:
 
 
 @click.command()
-@click.option("--suite", "suites", multiple=True, metavar="SUITE", help="Run a suite's models. Repeatable.")
+@click.option(
+    "--suite",
+    "suites",
+    multiple=True,
+    metavar="SUITE",
+    help="A suite's name, all, or a TOML file. Repeatable.",
+)
+@click.option(
+    "--torchbench-dir",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="Take the torchbench suite's models from this checkout.",
+)
 @click.option(
     "--model",
     "models",
@@ -137,5 +148,5 @@ def run(directory: str | None, out: Path | None, resume: bool, **given: Any) -> 
     return Exit.SOME_FAILED if any(result.status.is_failure for result in finished.results) else Exit.OK
 
 
-# After the five options that choose models.
-run.params[5:5] = [_axis_option(name, axis) for name, axis in axes()]
+# After the six options that choose models.
+run.params[6:6] = [_axis_option(name, axis) for name, axis in axes()]

@@ -1,13 +1,12 @@
 """From the text after --backend to something that torch.compile takes."""
 
 import inspect
-import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from compilebench.errors import UserError, unknown
-from compilebench.measure import internals
+from compilebench.measure import internals, loading
 from compilebench.target import Target
 from compilebench.text import describe
 
@@ -19,9 +18,8 @@ def resolve(text: str) -> Backend:
         if text not in internals.registered_backends():
             raise unknown("backend", text, internals.registered_backends())
         return text
-    target = Target.parse(text)
     try:
-        backend = target.load() if target else pkgutil.resolve_name(text)
+        backend = loading.function(text)
     except (Exception, SystemExit) as error:
         raise UserError(f"cannot load backend {text}: {describe(error)}") from error
     if not callable(backend):

@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from compilebench.measure import internals
+from compilebench.measure.workload import Call
 
 SWITCHED_OFF = 1e-2  # a constant below this is a closed gate or an absent bias, not a scale
 # Centred activations make a deep random network chaotic: it amplifies rounding until faults hide in it.
@@ -27,7 +28,7 @@ def switch_off_dropout(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def condition(model: nn.Module, sample: tuple[Any, ...]) -> None:
+def condition(model: nn.Module, sample: object) -> None:
     """Redraw biases and constant parameters, then calibrate layer by layer during one call on `sample`."""
     owners: Counter[int] = Counter()
     for module in model.modules():
@@ -62,7 +63,8 @@ def condition(model: nn.Module, sample: tuple[Any, ...]) -> None:
             hooks[module] = module.register_forward_pre_hook(calibrate_statistics)
         elif isinstance(module, SCALED_LAYERS) and owners[id(module.weight)] == 1:
             hooks[module] = module.register_forward_hook(scale_to_unit_output)
-    model(*sample)
+    args, kwargs = Call.of(sample)
+    model(*args, **kwargs)
     for hook in hooks.values():
         hook.remove()
 

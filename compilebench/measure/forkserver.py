@@ -48,11 +48,15 @@ class Server:
 
     def _answer(self, request: object) -> int | None:
         match request:
-            case protocol.Import(suites):
+            case protocol.Import(suites, loaders):
                 _import("torch._dynamo", "torch", "Install torch 2.11 or newer: pip install torch")
                 importlib.import_module("compilebench.measure.worker").preload()
                 for suite in suites:
-                    _import(suite.loader, f"the {suite.name} suite", suite.catalog.install)
+                    if suite.loader and not suite.checkout:  # whose code must not run before the fork
+                        _import(suite.loader, f"the {suite.name} suite", suite.catalog.install)
+                for loader in loaders:
+                    with contextlib.suppress(Exception):
+                        importlib.import_module(loader)
             case protocol.WarmUp():
                 from compilebench.measure.toolchain import warm_up
 

@@ -24,7 +24,7 @@ from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.compiling import Compilation
 from compilebench.measure.performance import Bench, UntimeableError
-from compilebench.measure.workload import Workload
+from compilebench.measure.workload import SkipError, Workload
 from compilebench.result import Capture, Result, Status
 from compilebench.text import describe, one_line
 
@@ -67,12 +67,15 @@ class Pipeline:
             self._enter("loading the model")
             try:
                 workload = stack.enter_context(self._built(workload))
+            except SkipError as error:
+                return self._result(Status.SKIPPED, str(error))
             except (Exception, SystemExit) as error:
                 return self._raised(Status.MODEL_FAIL_TO_LOAD, error)
             rebuild = None if can_rewind((workload.model, workload.calls)) else self._built
 
             self._enter("running eagerly")
-            self._fields["batch_size"] = self._case.batch_size or inputs.batch_size(workload.calls[0])
+            batch_size = workload.batch_size or self._case.batch_size or inputs.batch_size(workload.calls[0])
+            self._fields |= {"batch_size": batch_size, "tokens": workload.tokens}
             try:
                 checker = Checker(self._case, workload, rebuild)
                 self._describe(checker)

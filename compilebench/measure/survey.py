@@ -15,6 +15,8 @@ from compilebench.errors import UserError, unknown
 from compilebench.measure import allocator, backends, devices
 from compilebench.measure.toolchain import compiler_version
 from compilebench.protocol import Findings, Survey
+from compilebench.suite import Suite
+from compilebench.text import describe
 
 OLDEST_TORCH = (2, 11)
 LIBRARIES = ("numpy", "timm", "torchvision", "transformers", "triton")
@@ -25,19 +27,27 @@ def survey(request: Survey) -> Findings:
         raise UserError(
             f"torch {torch.__version__} is too old. Install {'.'.join(map(str, OLDEST_TORCH))} or newer."
         )
-    loaders = {suite.name: importlib.import_module(suite.loader) for suite in request.suites}
-    suite_of = {}
-    for model in request.models:
-        suite_of[model] = next((name for name, loader in loaders.items() if loader.knows(model)), "")
-        if not suite_of[model]:
-            known = [
-                name
-                for suite in request.suites
-                for name in (*suite.catalog.models, *loaders[suite.name].names())
-            ]
-            raise unknown("model", model, known)
+    suite_of = {model: _suite_of(model, request.suites) for model in request.models}
     uses_inductor = [backends.uses_inductor(backend) for backend in request.backends]
     return Findings(_environment(devices.resolve(request.device)), suite_of, any(uses_inductor))
+
+
+def _suite_of(model: str, suites: tuple[Suite, ...]) -> str:
+    """The first suite whose library knows a name that no catalog lists."""
+    known = [name for suite in suites for name in suite.catalog.models]
+    unasked = ""
+    # A library with a long list of names answers sooner than one that takes any folder or hub id.
+    for suite in sorted(suites, key=lambda suite: bool(suite.catalog.default.fast_variant)):
+        try:
+            loader = importlib.import_module(suite.loader) if suite.loader else None
+        except ImportError as error:
+            unasked += f" The {suite.name} suite could not be asked: {describe(error)}."
+            continue
+        if loader and hasattr(loader, "knows"):
+            if loader.knows(model):
+                return suite.name
+            known += loader.names()
+    raise UserError(f"{unknown('model', model, known)}{unasked}")
 
 
 def _environment(device: str) -> Environment:

@@ -17,13 +17,11 @@ import torch
 
 from compilebench import machine, protocol
 from compilebench.errors import UserError
-from compilebench.measure import allocator, backends, internals, openmp
+from compilebench.measure import allocator, backends, internals, loading, openmp
 from compilebench.measure.pipeline import Host, Pipeline
 from compilebench.measure.survey import survey
 from compilebench.measure.toolchain import warm_up
-from compilebench.measure.workload import Workload
 from compilebench.result import Result, Status
-from compilebench.target import Target
 from compilebench.text import describe
 
 
@@ -95,19 +93,9 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> protocol.Finishe
         torch.set_num_threads(case.threads or machine.cores())
         host.phase(protocol.Phase("loading the backend"))
         backend = backends.resolve(case.backend)
-        return protocol.Finished(
-            Pipeline(case, functools.partial(_load, task), backend, task.timed, host).run()
-        )
+        load = functools.partial(loading.load, case, task.entry, task.memory_limit)
+        return protocol.Finished(Pipeline(case, load, backend, task.timed, host).run())
     except Exception as error:
         traceback.print_exc()
         reason = f"compilebench itself failed while {host.current.name}: {describe(error)}"
         return protocol.Finished(Result(case=case, status=Status.INCONCLUSIVE, reason=reason), own_fault=True)
-
-
-def _load(task: protocol.Measure) -> Workload:
-    if task.loader:
-        workload: Workload = importlib.import_module(task.loader).load(task.case)
-        return workload
-    target = Target.parse(task.case.name)
-    assert target
-    return Workload.built_by(target.load())

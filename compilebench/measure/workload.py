@@ -1,7 +1,7 @@
 """A model and the calls to make on it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +10,10 @@ from compilebench.errors import UserError
 from compilebench.measure import internals
 
 CHECKED_CALLS = 3  # at least this many, on different inputs
+
+
+class SkipError(Exception):
+    """A loader leaves the case out on purpose. The message says why."""
 
 
 class Call(NamedTuple):
@@ -32,12 +36,19 @@ class Workload:
     model: Callable[..., Any]
     calls: tuple[Call, ...]
     varied: bool = False  # the calls already bring enough different data
+    batch_size: int | None = None  # set by a loader, whose inputs are then never cut or repeated to fit
+    tokens: int | None = None  # that the first call processes
 
     @classmethod
-    def of(cls, model: object, inputs: Iterable[object], varied: bool = False) -> "Workload":
+    def of(cls, model: object, inputs: Iterable[object], batch_size: int | None = None) -> "Workload":
         if not callable(model):
             raise UserError(f"the model must be a module or another callable, not {type(model).__name__}")
-        return cls(internals.uncompiled(model), tuple(map(Call.of, inputs)), varied)
+        return cls(internals.uncompiled(model), tuple(map(Call.of, inputs)), batch_size=batch_size)
+
+    @classmethod
+    def drawn(cls, model: object, draw: Callable[[], object], batch_size: int) -> "Workload":
+        """`draw` returns one call's inputs, different each time."""
+        return replace(cls.of(model, [draw() for _ in range(CHECKED_CALLS)], batch_size), varied=True)
 
     @classmethod
     def built_by(cls, build: Callable[[], object]) -> "Workload":

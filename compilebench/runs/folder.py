@@ -35,6 +35,7 @@ class Manifest(Record):
     directory: str  # where workers ran: relative paths in cases start here
     options: Options
     sources: dict[str, str]  # the SHA-256 of each model and backend file
+    unlisted: tuple[str, ...] = ()  # the names of suites' models that no catalog lists
     environment: Environment
     imports_s: float
     toolchain: Cost | None

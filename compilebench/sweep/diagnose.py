@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Iterator
 
 from compilebench import machine, protocol
-from compilebench.catalog import load_suite, suite_names
 from compilebench.errors import UserError
+from compilebench.suite import installed, suite_names
 from compilebench.sweep.server import ServerLostError, fork_server
 from compilebench.sweep.sweep import survey, warm_up
 from compilebench.views.detail import environment_lines
@@ -23,7 +23,7 @@ def diagnose() -> Iterator[tuple[bool, str]]:
             return
         yield True, "\n".join(environment_lines(environment))
 
-        for suite in map(load_suite, suite_names()):
+        for suite in map(installed, suite_names()):
             try:
                 server.ask(protocol.Import((suite,)))
                 yield True, f"the {suite.name} suite imports"

@@ -49,7 +49,7 @@ class Job:
         log.parent.mkdir(exist_ok=True)
         task = protocol.Measure(
             planned.case,
-            planned.loader,
+            planned.entry,
             timed,
             cache or self._folder / "cache",
             self._folder / "paused",

@@ -4,18 +4,21 @@ import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
 
 from compilebench.case import USER_SUITE, Case
-from compilebench.catalog import Suite, load_suite, suite_names
+from compilebench.catalog import Entry
 from compilebench.errors import UserError
 from compilebench.options import Options, Selection
 from compilebench.protocol import Findings
+from compilebench.suite import EVERY_SUITE, Suite, find_suites
 from compilebench.target import Target
 
-# Guesses for a user's model. They only decide the order and how many cases start at once.
-USER_COST_S = 30.0
-USER_MEMORY_GB = 1.0
+# Guesses, which only decide the order and how many cases start at once.
 TRAINING_FACTOR = 3
+BYTES_PER_PARAMETER = 18  # the model, a lane's copy of it, the float64 copy, and some activations
+SECONDS_PER_PARAMETER = 2e-7
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,17 @@ class Choice:
 @dataclass(frozen=True)
 class Planned:
     case: Case
-    loader: str | None
+    entry: Entry
     cost_s: float
     memory_bytes: int
     skip: str = ""
 
 
-def suites_for(selection: Selection) -> tuple[Suite, ...]:
+def suites_for(selection: Selection, directory: str = ".") -> tuple[Suite, ...]:
     """The suites asked for or, if none was, those in which to look up --model."""
-    return tuple(map(load_suite, dict.fromkeys(selection.suites or suite_names())))
+    suites = find_suites(selection.suites or [EVERY_SUITE], directory, selection.torchbench_dir)
+    # Given a checkout, the user means its model and not another suite's of the same name.
+    return tuple(sorted(suites, key=lambda suite: not suite.checkout))
 
 
 def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
@@ -49,9 +54,9 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
         ]
     else:
         choices = [
-            Choice(name, suite, _too_slow(suite, name) if selection.fast else "")
+            Choice(name, suite, (selection.fast and too_slow(suite, name)) or _missing(entry))
             for suite in suites
-            for name in suite.catalog.models
+            for name, entry in suite.catalog.models.items()
         ]
     include, exclude = _patterns("-k", selection.include), _patterns("-x", selection.exclude)
     return [
@@ -62,51 +67,74 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
     ]
 
 
-def require_something_to_run(choices: list[Choice]) -> None:
-    if not choices:
+def too_slow(suite: Suite, name: str) -> str:
+    cost, limit = suite.catalog.models[name].cost_s, suite.catalog.fast_limit_s
+    return "" if cost <= limit else f"too slow for --fast: costs {cost:g} s, and the limit is {limit:g} s"
+
+
+def require_something_to_run(skips: list[tuple[str, str]]) -> None:
+    """`skips` has each selected model's name, and why it is skipped if it is."""
+    if not skips:
         raise UserError("no model matches. `compilebench list` shows the names.")
-    if all(choice.skip for choice in choices):
-        raise UserError(
-            f"--fast skips every model that matches. Name one to run it: --model {choices[0].name}"
-        )
+    if all(why for _, why in skips):
+        name, why = skips[0]
+        advice = f" Name one to run it: --model {name}" if "--fast" in why else ""
+        raise UserError(f"every model that matches is skipped. {name}: {why}.{advice}")
 
 
 def verify_sources(texts: Iterable[str], directory: str) -> dict[str, str]:
     """The digest of each user's file among `texts`."""
-    return {text: target.verify() for text in texts if (target := Target.parse(text, directory))}
+    targets = ((text, Target.parse(text, directory)) for text in dict.fromkeys(texts))
+    return {text: target.verify() for text, target in targets if target}
 
 
 def plan(
     options: Options, choices: list[Choice], suites: tuple[Suite, ...], findings: Findings
 ) -> list[Planned]:
-    device = findings.environment.device
     by_name = {suite.name: suite for suite in suites}
-    axes = {"threads": [findings.environment.cores], **options.axes, "device": [device]}
-    planned = []
-    for choice, values in itertools.product(choices, itertools.product(*axes.values())):
-        given = dict(zip(axes, values, strict=True))
-        suite = choice.suite or by_name.get(findings.suite_of.get(choice.name, ""))
-        if suite:
-            entry = suite.catalog.models.get(choice.name, suite.catalog.default)
-            given.setdefault("batch_size", entry.batch_size(device, options.selection.fast))
-            if given.get("dtype", "native") == "native":
-                given["dtype"] = "float32"
-            cost, memory = entry.cost_s, entry.memory_gb * (1 + given["batch_size"] / entry.batch.fast / 16)
-        else:
-            cost, memory = USER_COST_S, USER_MEMORY_GB
-        case = Case(suite=suite.name if suite else USER_SUITE, name=choice.name, **given)
-        factor = TRAINING_FACTOR if case.training else 1
-        planned.append(
-            Planned(
-                case, suite.loader if suite else None, cost * factor, int(memory * factor * 1e9), choice.skip
-            )
+    axes = {"threads": [findings.environment.cores], **options.axes, "device": [findings.environment.device]}
+    return [
+        _planned(
+            choice,
+            choice.suite or by_name.get(findings.suite_of.get(choice.name, "")),
+            dict(zip(axes, values, strict=True)),
+            options.selection.fast,
         )
-    return planned
+        for choice, values in itertools.product(choices, itertools.product(*axes.values()))
+    ]
 
 
-def _too_slow(suite: Suite, name: str) -> str:
-    cost, limit = suite.catalog.models[name].cost_s, suite.catalog.fast_limit_s
-    return "" if cost <= limit else f"too slow for --fast: costs {cost:g} s, and the limit is {limit:g} s"
+def _planned(choice: Choice, suite: Suite | None, given: dict[str, Any], fast: bool) -> Planned:
+    entry = suite.entry(choice.name) if suite else Entry(build=choice.name)
+    given.setdefault("batch_size", entry.batch_size(given["device"], fast))
+    given.setdefault("variant", entry.fast_variant if fast else "")
+    if not entry.build and given.get("dtype", "native") == "native":
+        given["dtype"] = "float32"
+    case = Case(
+        suite=suite.name if suite else USER_SUITE,
+        name=choice.name,
+        checkout=suite.checkout if suite else "",
+        **given,
+    )
+    skip = choice.skip
+    if case.mode not in entry.modes:
+        skip = f"it does not run in {case.mode}"
+    elif case.variant and not entry.fast_variant:
+        skip = "it has no variants"
+
+    batches = case.batch_size / entry.batch.fast if case.batch_size and entry.batch else 0
+    cost, memory = entry.cost_s, entry.memory_gb * 1e9 * (1 + batches / 16)
+    if entry.params and entry.fast_variant and not case.variant:  # the costs are those of a smaller model
+        cost += entry.params * SECONDS_PER_PARAMETER
+        memory += entry.params * BYTES_PER_PARAMETER
+    factor = TRAINING_FACTOR if case.training else 1
+    return Planned(case, entry, cost * factor, int(memory * factor), skip)
+
+
+def _missing(entry: Entry) -> str:
+    if entry.needs and not any(metadata.distributions(name=entry.needs)):
+        return f"needs {entry.needs}, which is not installed"
+    return ""
 
 
 def _patterns(flag: str, expressions: tuple[str, ...]) -> list[re.Pattern[str]]:

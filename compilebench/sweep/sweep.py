@@ -19,7 +19,7 @@ from compilebench.runs.folder import Manifest, Run
 from compilebench.sweep import plan
 from compilebench.sweep.server import ForkServer, fork_server
 from compilebench.sweep.supervise import Supervisor
-from compilebench.target import Target
+from compilebench.target import Target, digest
 from compilebench.views.spreadsheets import spreadsheets
 
 EXPORT_SHARE = 0.02  # of the time, at most, goes to rewriting the CSV files
@@ -37,13 +37,14 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
     """Returns the run, and whether compilebench itself failed on some case."""
     if not options.selection.suites and not options.selection.models:
         raise UserError("say what to run, for example --suite timm --fast, or --model file.py:build.")
-    suites = plan.suites_for(options.selection)
+    suites = plan.suites_for(options.selection, directory)
     choices = plan.choose(options.selection, suites)
-    plan.require_something_to_run(choices)
+    plan.require_something_to_run([(choice.name, choice.skip) for choice in choices])
     backends = tuple(options.axes.get("backend", [Case.model_fields["backend"].default]))
-    sources = plan.verify_sources([*(choice.name for choice in choices), *backends], directory)
+    builds = (choice.suite.entry(choice.name).build if choice.suite else choice.name for choice in choices)
+    sources = plan.verify_sources([*builds, *backends], directory)
+    sources |= {str(suite.file): digest(suite.file.read_bytes()) for suite in suites if suite.file}
     unlisted = tuple(choice.name for choice in choices if not choice.suite and not Target.parse(choice.name))
-    needed = tuple(suite for suite in suites if unlisted or any(choice.suite is suite for choice in choices))
     device = options.axes.get("device", [None])[0]
 
     with folder.claimed(out, resume), fork_server(device, directory) as server:
@@ -53,10 +54,10 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
                 "other options", _asked(run.manifest.options, run.manifest.sources), _asked(options, sources)
             )
         started, began = datetime.now(UTC), time.monotonic()
-        findings = survey(server, protocol.Survey(needed, unlisted, backends, device))
-        imports_s = time.monotonic() - began
+        findings = survey(server, protocol.Survey(suites, unlisted, backends, device))
         observer.surveyed(findings.environment)
         planned = plan.plan(options, choices, suites, findings)
+        plan.require_something_to_run([(item.case.name, item.skip) for item in planned])
         cases = tuple(item.case for item in planned)
         if run:
             _require_same(
@@ -67,10 +68,17 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
             if run.manifest.cases != cases:
                 raise UserError("cannot resume: the suite's catalog has changed since the run began.")
         todo = [item for item in planned if not run or item.case.id not in run.finished]
+        running = [item for item in todo if not item.skip]
+        used = {item.case.suite for item in running}
+        loaders = tuple(
+            {item.entry.loader for item in running if item.entry.loader and not item.case.checkout}
+        )
+        server.ask(protocol.Import(tuple(suite for suite in suites if suite.name in used), loaders))
+        imports_s = time.monotonic() - began
 
         kept_cache = _kept_cache() if options.settings.cache == "keep" else None
         toolchain = None
-        if findings.uses_inductor and todo:
+        if findings.uses_inductor and running:
             observer.preparing_toolchain()
             toolchain = warm_up(server, findings.environment.device, kept_cache)
         run = run or folder.create(
@@ -80,6 +88,7 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
                 directory=directory,
                 options=options,
                 sources=sources,
+                unlisted=unlisted,
                 environment=findings.environment,
                 imports_s=imports_s,
                 toolchain=toolchain,
@@ -95,7 +104,7 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
 
 
 def survey(server: ForkServer, request: protocol.Survey) -> protocol.Findings:
-    server.ask(protocol.Import(request.suites))
+    server.ask(protocol.Import(request.suites if request.models and len(request.suites) == 1 else ()))
     findings: protocol.Findings = server.perform(request)
     # The user's variables, not the ones that the server was started with.
     environment = findings.environment.model_copy(update={"variables": result_variables()})
@@ -146,7 +155,7 @@ def _kept_cache() -> Path:
 
 
 def _asked(options: Options, sources: dict[str, str]) -> dict[str, Any]:
-    files = {f"the content of {name}": digest[:8] for name, digest in sources.items()}
+    files = {f"the content of {name}": content[:8] for name, content in sources.items()}
     return {**options.selection.model_dump(), **options.axes, **options.settings.model_dump(), **files}
 
 

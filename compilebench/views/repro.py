@@ -1,9 +1,11 @@
 """The shell command that runs one case again."""
 
 import shlex
+from pathlib import Path
 
 from compilebench.case import USER_SUITE, Case
 from compilebench.runs.folder import Manifest
+from compilebench.suite import is_file
 from compilebench.target import absolute
 
 
@@ -12,8 +14,15 @@ def repro(case: Case, manifest: Manifest) -> str:
     variables = [f"{name}={shlex.quote(value)}" for name, value in environment.variables.items()]
     anywhere = case.model_copy(update={"backend": absolute(case.backend, manifest.directory)})
     words = [environment.executable, "-m", "compilebench", "run"]
-    words += [] if case.suite == USER_SUITE else ["--suite", case.suite]
-    words += ["--model", absolute(case.name, manifest.directory), *anywhere.flags()]
-    if ":" in case.name + case.backend:  # the user's code, which may import or open relative paths
+    files = (Path(text) for text in manifest.options.selection.suites if is_file(text))
+    file = next((file for file in files if file.stem == case.suite), None)
+    if case.suite != USER_SUITE:
+        words += ["--suite", str(file or case.suite)]
+    if case.checkout:
+        words += ["--torchbench-dir", case.checkout]
+    name = absolute(case.name, manifest.directory) if case.suite == USER_SUITE else case.name
+    words += ["--model", name, *anywhere.flags()]
+    # The user's code may import or open relative paths, and a name outside the catalogs may be one.
+    if file or ":" in case.backend or case.suite == USER_SUITE or case.name in manifest.unlisted:
         words += ["--directory", manifest.directory]
     return " ".join([*variables, shlex.join(words + manifest.options.settings.flags())])

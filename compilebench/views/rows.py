@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from compilebench.case import axes
+from compilebench.case import USER_SUITE, axes
 from compilebench.result import Result
 from compilebench.runs.folder import Manifest
 from compilebench.views.repro import repro
@@ -69,4 +69,7 @@ def row(result: Result, manifest: Manifest) -> Row:
         "compiled_peak_mb": memory and memory.compiled_bytes / 1e6,
         "compile_cache": compile_time and compile_time.cache,
         "compiled_alone": compile_time and compile_time.alone,
+        "tokens_per_s": speedup and result.tokens and result.tokens / speedup.compiled_s,
+        "eager_tokens_per_s": speedup and result.tokens and result.tokens / speedup.eager_s,
+        "source": case.checkout or ("user" if case.suite == USER_SUITE else "catalog"),
     }

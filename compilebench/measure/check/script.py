@@ -51,7 +51,7 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
         shared = inputs.held_by(workload)
         calls = inputs.rebuilt(workload.calls, copier, shared) if cast or device else workload.calls
         built_at = inputs.batch_size(calls[0])
-        if case.batch_size and case.batch_size != built_at:
+        if case.batch_size and case.batch_size != built_at and not workload.batch_size:
             calls = tuple(
                 inputs.with_batch_size(call, case.batch_size, shared)
                 if inputs.batch_size(call) == built_at

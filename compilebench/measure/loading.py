@@ -1,0 +1,38 @@
+"""From a catalog entry to a workload, unless the model is too big to try."""
+
+import functools
+import importlib
+import pkgutil
+from typing import Any
+
+from compilebench.case import Case
+from compilebench.catalog import Entry
+from compilebench.measure.workload import SkipError, Workload
+from compilebench.target import Target
+
+# Float32 copies of its parameters that a case holds at once, at the least. Inference has the model and
+# the copy that a lane runs on. Training adds three calls' gradients and one step, for two lanes.
+COPIES = {"inference": 2, "training": 10}
+
+
+def load(case: Case, entry: Entry, memory_limit: int) -> Workload:
+    loader = None if entry.build else importlib.import_module(entry.loader)
+    params = None if case.variant else entry.params
+    if not params and (count := getattr(loader, "count_parameters", None)):
+        params = count(case, entry)
+    # Models are built in main memory whatever the device, and what a lane saw is kept there.
+    if params and (needed := 4 * params * COPIES[case.mode]) > memory_limit:
+        raise SkipError(
+            f"too big: {params:,} parameters need at least {needed / 2**30:.1f} GiB in {case.mode},"
+            f" and {memory_limit / 2**30:.1f} GiB is available"
+        )
+    if loader:
+        workload: Workload = loader.load(case, entry)
+        return workload
+    return Workload.built_by(functools.partial(function(entry.build), **entry.args))
+
+
+def function(text: str) -> Any:
+    """What `file.py:name` or `package.module:name` names."""
+    target = Target.parse(text)
+    return target.load() if target else pkgutil.resolve_name(text)

@@ -1,0 +1,1 @@
+"""Holds runs against expected files, and against each other."""

@@ -1,0 +1,1 @@
+"""Reports on one run or many: HTML, Markdown, JUnit XML and JSON."""

@@ -1,0 +1,1 @@
+"""Text, image and audio models from the transformers library."""

@@ -1,0 +1,1 @@
+"""The models of TorchBench, built in or from a checkout."""

@@ -1,0 +1,1 @@
+"""Short plain networks that no library has."""

@@ -1,0 +1,21 @@
+"""Denoisers from diffusers."""
+
+from typing import Any
+
+import diffusers
+import torch
+
+from compilebench_suites.samples import images
+from compilebench_suites.torchbench.nets.network import Network
+
+STEPS = 1000
+
+
+def unet(side: int, config: dict[str, Any]) -> Network:
+    model = diffusers.UNet2DConditionModel(**config)
+
+    def draw(count: int) -> object:
+        prompt = torch.randn(count, 1, config["cross_attention_dim"])
+        return images(count, 4, side, side), torch.randint(STEPS, (count,)).float(), prompt
+
+    return Network(model, draw, calibration_size=1)

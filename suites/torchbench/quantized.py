@@ -1,0 +1,24 @@
+"""A network as quantization-aware training leaves it: with fake quantizers to train, in int8 to infer."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+from torch.ao.quantization import QConfigMapping, get_default_qat_qconfig, quantize_fx
+
+from compilebench.case import Case
+from compilebench.catalog import Entry
+from compilebench.measure.workload import SkipError, Workload
+from compilebench_suites.torchbench import loader
+
+
+def load(case: Case, entry: Entry) -> Workload:
+    if not case.training and case.device != "cpu":
+        raise SkipError("its int8 kernels run on the CPU only")
+    workload = loader.load(case, entry)
+    assert isinstance(workload.model, nn.Module)
+    scheme = QConfigMapping().set_global(get_default_qat_qconfig("fbgemm"))
+    model = quantize_fx.prepare_qat_fx(workload.model.train(), scheme, workload.calls[0].args).eval()
+    with torch.no_grad():  # an observer that has seen no data has a scale of 1, which rounds most to zero
+        model(*workload.calls[0].args)
+    return replace(workload, model=model if case.training else quantize_fx.convert_fx(model))

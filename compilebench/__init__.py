@@ -4,14 +4,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from compilebench.measure.api import check
+    from compilebench.runs.frame import load
 
-__all__ = ["check"]
+__all__ = ["check", "load"]
 
 
 def __getattr__(name: str) -> Any:
-    # Deferred so that the command line, which imports this package, never imports torch.
+    # Deferred so that the command line, which imports this package, never imports torch or pandas.
     if name == "check":
         from compilebench.measure.api import check
 
         return check
+    if name == "load":
+        from compilebench.runs.frame import load
+
+        return load
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

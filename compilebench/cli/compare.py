@@ -1,0 +1,51 @@
+"""compilebench compare"""
+
+from pathlib import Path
+
+import click
+
+from compilebench.cli.exit_codes import Exit
+from compilebench.errors import UserError
+
+
+def _percent(text: str) -> float:
+    value = float(text.strip().removesuffix("%"))
+    if not 0 <= value < float("inf"):
+        raise ValueError(f"{text!r} is not a percentage of zero or more.")
+    return value / 100
+
+
+@click.command()
+@click.argument("old", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path))
+@click.option(
+    "--threshold",
+    type=_percent,
+    default="5",
+    metavar="PERCENT",
+    help="The least change of a latency or a speedup that matters. Default: 5.",
+)
+@click.option(
+    "--drift",
+    type=_percent,
+    default="100",
+    metavar="PERCENT",
+    help="How much slower the machine itself may be in one run than in the other. Default: 100.",
+)
+def compare(old: Path, new: Path, threshold: float, drift: float) -> Exit:
+    """Say what changed between two runs, or two performance CSVs.
+
+    A regression, a new failure or a case that was lost exits 1.
+    """
+    from compilebench.nightly import comparison
+    from compilebench.nightly.comparison_text import print_comparison
+    from compilebench.nightly.sides import read_side
+    from compilebench.views import terminal
+
+    found = comparison.compare(read_side(old), read_side(new), threshold, drift)
+    print_comparison(terminal.console(), found)
+    if found.fails:
+        return Exit.SOME_FAILED
+    if not found.overlaps:
+        raise UserError(f"no case has a result in both {old} and {new}, so nothing was compared.")
+    return Exit.OK

@@ -1,0 +1,318 @@
+import json
+import math
+import random
+import shlex
+import shutil
+from datetime import timedelta
+from xml.etree import ElementTree
+
+import pytest
+from conftest import TESTS
+from markdown_it import MarkdownIt
+
+from compilebench.case import Case
+from compilebench.errors import UserError
+from compilebench.report import trends
+from compilebench.report.changes import changes, steps
+from compilebench.report.entries import entries
+from compilebench.report.history import read_history
+from compilebench.report.summary import summaries
+from compilebench.report.write import write_report
+from compilebench.result import CompileTime, Cost, PeakMemory, Result, Status, Timing
+from compilebench.runs import folder
+from compilebench.views.spreadsheets import spreadsheets
+
+FORMAT_1 = TESTS / "data" / "format-1"
+TEXT = """=1+1 </script><img src=x> <!-- ]]> &lt; "'$(x)'" ``` \\| *a* [b](c) @d {{ 1 }}"""
+UNPRINTABLE = "\x1b[31m\x00\x08"
+
+
+def case(name, **axes):
+    return Case(**{"suite": "timm", "name": name, "threads": 2, **axes})
+
+
+def passed(name, speedup=2.0, spread=0.001, compile_s=10.0, cache="cold", breaks=0, **axes):
+    eager = [0.02 * (1 + spread * offset) for offset in (-2, -1, 0, 0, 1, 2)]
+    phases = dict.fromkeys(("dynamo", "build"), Cost(wall_s=compile_s / 2, cpu_s=compile_s))
+    capture = folder.read(FORMAT_1).results[0].capture
+    return Result(
+        case=case(name, **axes),
+        status=Status.PASS,
+        capture=capture.model_copy(update={"break_reasons": {"print": breaks} if breaks else {}}),
+        compile_time=CompileTime(phases=phases, cache=cache, alone=False),
+        timing=Timing(eager_s=eager, compiled_s=[0.02 / speedup] * 6),
+        memory=PeakMemory(eager_bytes=3_000_000, compiled_bytes=2_000_000),
+    )
+
+
+def ended(name, status=Status.FAIL_TO_RUN, reason="it broke", **axes):
+    return Result(case=case(name, **axes), status=status, reason=reason)
+
+
+def make_run(path, items, night=0, **environment):
+    """An item that is only a case is left unfinished."""
+    manifest = folder.read(FORMAT_1).manifest
+    changed = {
+        "started": manifest.started + timedelta(days=night),
+        "cases": tuple(getattr(item, "case", item) for item in items),
+        "environment": manifest.environment.model_copy(update=environment),
+    }
+    run = folder.create(path, manifest.model_copy(update=changed))
+    for item in items:
+        if isinstance(item, Result):
+            run.add(item)
+    (path / "results.csv").write_text(spreadsheets(run)["results.csv"])
+    return run
+
+
+def make_nights(root, *nights):
+    """Their names sort the wrong way round."""
+    return [make_run(root / f"run-{99 - night}", items, night).path for night, items in enumerate(nights)]
+
+
+def awkward_run(path, night=0):
+    text = TEXT + UNPRINTABLE
+    items = [passed(TEXT, backend=TEXT), ended(text, reason=text, backend=TEXT)]
+    run = make_run(path, items, night, torch_version=text)
+    log = run.log(items[1].case)
+    log.parent.mkdir()
+    log.write_bytes(b"\xff" + f"\uffff\n```\n</details>\n{text}\n".encode())
+    return run
+
+
+def report(paths, out):
+    write_report(paths, out)
+    return out.read_text()
+
+
+def found(paths):
+    return [(item.night, item.case.split("/")[1], *item[2:]) for item in changes(read_history(paths))]
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    items = [
+        passed("fast", 4, batch_size=8),
+        passed("fast", 1, variant="layers2"),
+        passed("fast", 0.5, backend="eager"),
+        ended("wrong", Status.FAIL_ACCURACY),
+        ended("absent", Status.MODEL_FAIL_TO_LOAD),
+        ended("slow", Status.SKIPPED, "too slow"),
+        case("stopped"),
+    ]
+    return make_run(tmp_path / "mixed", items).path
+
+
+@pytest.mark.parametrize("extension", ["html", "MD", "xml", "json"])
+def test_the_command_reports_on_a_format_1_run_without_torch(cli, tmp_path, extension):
+    outcome = cli("report", FORMAT_1, "--out", f"r.{extension}", PYTHONPROFILEIMPORTTIME="1")
+    assert outcome.code == 0
+    assert "fail_accuracy" in (tmp_path / f"r.{extension}").read_text()
+    assert "torch" not in outcome.stderr.split()
+
+
+def test_a_summary_averages_passes_and_counts_unfinished_cases_against_the_rate(mixed):
+    eager, inductor = summaries(read_history([mixed]).nights[0].points.values()).values()
+    assert (inductor.verdict, inductor.pass_rate) == ("2 of 5 passed", "40%")
+    assert inductor.mean("speedup") == (pytest.approx(2, rel=1e-3), 2)
+    assert inductor.mean("memory_ratio") == (pytest.approx(1.5), 2)
+    assert inductor.conditions == "cold, sharing the machine"
+    assert eager.mean("compile_cpu_s") == (pytest.approx(20), 1)
+
+
+def test_a_compile_pays_back_only_if_it_is_surely_faster(tmp_path):
+    items = [passed("a", 2, 0, 9.995), passed("b", 0.9), passed("c", 1.01, 0.1), ended("d", Status.SKIPPED)]
+    history = read_history([make_run(tmp_path / "run", items).path])
+    assert [entry.payback for entry in entries(history)] == ["1,000", "never", "unclear", ""]
+
+
+def test_junit_tells_failures_errors_skips_and_unfinished_cases_apart(mixed, tmp_path):
+    root = ElementTree.fromstring(report([mixed], tmp_path / "r.xml"))
+    assert {test.get("name"): test[0].tag for test in root[0].iter("testcase")} == {
+        "fast": "system-out",
+        "fast/layers2": "system-out",
+        "wrong": "failure",
+        "absent": "error",
+        "stopped": "error",
+        "slow": "skipped",
+    }
+    assert [root.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["7", "1", "2", "1"]
+
+
+def test_database_records_hold_only_what_was_measured(mixed, tmp_path):
+    report([mixed], tmp_path / "r.json")
+    records = [json.loads(line) for line in report([mixed], tmp_path / "r.json").splitlines()]
+    inductor = [record for record in records if record["model"]["backend"] == "inductor"]
+    by = {(record["model"]["name"], record["metric"]["name"]): record for record in inductor}
+    assert len(by) == len(inductor)
+    speedup = by["fast", "speedup"]
+    assert speedup["metric"]["benchmark_values"] == [pytest.approx(4, rel=1e-3)]
+    assert speedup["model"]["origins"] == ["timm_models"]
+    assert speedup["benchmark"]["extra_info"]["batch_size"] == 8
+    assert by["stopped", "accuracy"]["metric"]["extra_info"] == {"benchmark_values": ["not_finished"]}
+    assert ("fast_layers2", "speedup") in by
+    assert not {("wrong", "speedup"), ("fast", "compilation_latency"), ("slow", "accuracy")} & set(by)
+
+
+def test_text_stays_text_in_xml(tmp_path):
+    root = ElementTree.fromstring(report([awkward_run(tmp_path / "run").path], tmp_path / "r.xml"))
+    failed, good = root.iter("testcase")
+    assert failed.get("name") == good.get("name") == failed[0].get("message") == TEXT
+    assert failed[1].text.endswith(f"</details>\n{TEXT}")
+
+
+def test_text_stays_text_in_markdown(tmp_path):
+    paths = [*make_nights(tmp_path, [passed("a")]), awkward_run(tmp_path / "run", 1).path]
+    blocks = MarkdownIt().enable("table").parse(report(paths, tmp_path / "r.md"))
+    tokens = [token for block in blocks for token in block.children or [block]]
+    assert {token.type for token in tokens if "img" in token.content} == {"code_inline", "fence"}
+    spans = [token.content for token in tokens if token.type == "code_inline"]
+    assert f"new → fail_to_run: {TEXT}" in spans
+    assert f"timm/{TEXT}/{TEXT}/inference/native/cpu" in spans
+    (repro,) = (token.content for token in tokens if token.info == "sh")
+    assert shlex.split(repro).count(TEXT) == 2
+
+
+def test_markdown_fits_a_comment_and_says_what_it_left_out(tmp_path):
+    paths = make_nights(tmp_path, [passed("a")], [ended(f"m{i}", reason="x" * 500) for i in range(300)])
+    text = report(paths, tmp_path / "r.md")
+    assert len(text) < 65_536
+    assert text.startswith("## compilebench: 0 of 300 passed, 300 fail_to_run")
+    assert f"{300 - text.count('**fail_to_run**')} more did not fit" in text
+
+
+def test_a_log_tail_is_short_and_holds_no_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("HUB_TOKEN", "s3cr3tvalue")
+    run = make_run(tmp_path / "run", [ended("a")])
+    run.log(case("a")).parent.mkdir()
+    run.log(case("a")).write_text("early\n" * 50_000 + "used s3cr3tvalue\n")
+    (entry,) = entries(read_history([run.path]))
+    assert entry.log_tail(2) == "...\nearly\nused <$HUB_TOKEN>"
+
+
+def test_each_change_of_verdict_is_dated(tmp_path):
+    paths = make_nights(
+        tmp_path,
+        [passed("a"), passed("b"), passed("c")],
+        [ended("a"), case("b"), passed("c", breaks=2)],
+        [ended("a"), passed("b"), ended("d")],
+        [passed("a"), passed("b"), ended("d")],
+    )
+    assert found([*sorted(paths), paths[0]]) == [
+        (3, "a", "better", "fail_to_run → pass"),
+        (2, "d", "worse", "new → fail_to_run: it broke"),
+        (2, "c", "missing", "not in the run; was pass"),
+        (2, "b", "other", "ran again; pass, as before"),
+        (1, "a", "worse", "pass → fail_to_run: it broke"),
+        (1, "c", "worse", "graph breaks 0 → 2"),
+        (1, "b", "missing", "pass → not_finished"),
+    ]
+
+
+def test_a_step_is_dated_and_noise_and_a_spike_are_not():
+    rng = random.Random(0)
+    logs = [rng.gauss(0, 0.015) - 0.15 * (night >= 200) + 0.4 * (night == 50) for night in range(365)]
+    ((night, before, after),) = steps(logs, [0.01] * 365, math.log(1.05))
+    assert (night, after - before) == (200, pytest.approx(-0.15, abs=0.04))
+
+
+def test_figures_are_compared_only_under_like_conditions(tmp_path):
+    before = [passed("batch"), passed("cache"), passed("slower"), passed("wide", spread=0.2)]
+    after = [
+        passed("batch", 1, batch_size=4),
+        passed("cache", compile_s=1, cache="keep"),
+        passed("slower", 1.5, compile_s=20),
+        passed("wide", 1.5, spread=0.2),
+    ]
+    paths = make_nights(tmp_path, before, after)
+    compile_time = "compile CPU time 20.00 s → 40.00 s (+100%), cold, sharing the machine"
+    assert [item[1:] for item in found(paths)] == [
+        ("slower", "worse", "speedup 2.00x → 1.50x (-25%), not yet confirmed"),
+        ("slower", "worse", f"{compile_time}, not yet confirmed"),
+        ("batch", "other", "2 threads → batch 4, 2 threads"),
+    ]
+    elsewhere = make_run(tmp_path / "elsewhere", after, 1, cpu="another")
+    assert [item[1] for item in found([paths[0], elsewhere.path])] == ["batch"]
+
+
+def test_a_trend_moves_with_its_cases_and_not_with_their_number(tmp_path):
+    nights = [passed("a", 1)], [passed("a", 1), passed("b", 4)], [passed("a", 1), ended("b")]
+    history = read_history(make_nights(tmp_path, *nights, [passed("a", 1), passed("b", 1)]))
+    (line,) = trends.means(history, "speedup")
+    assert line.values == pytest.approx([2, 2, 2, 1], rel=1e-3)
+    assert [value and round(value, 2) for value in line.plain] == [1, None, 1, None]
+    assert line.notes[2] == "1 measured; 1 carried over"
+    assert trends.pass_rates(history)[0].values == [100, 100, 50, 100]
+
+
+def test_a_table_reads_like_the_records_that_it_came_from(tmp_path):
+    first, last = awkward_run(tmp_path / "first"), awkward_run(tmp_path / "last", 1)
+    shutil.rmtree(first.path / "cases")
+    then, now = (night.points for night in read_history([first.path, last.path]).nights)
+    assert [point[:7] for point in then.values()] == [point[:7] for point in now.values()]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: "",
+        lambda text: text[:-3],
+        lambda text: "".join(text.splitlines(keepends=True)[:-1]),
+        lambda text: text.replace(",", ";"),
+        None,
+    ],
+)
+def test_a_damaged_table_is_recovered_from_the_records_or_refused(tmp_path, damage):
+    paths = make_nights(tmp_path, *[[passed("a"), passed("b")]] * 2)
+    table = paths[0] / "results.csv"
+    table.write_text(damage(table.read_text())) if damage else table.unlink()
+    history = read_history(paths)
+    assert [point.status for point in history.nights[0].points.values()] == ["pass", "pass"]
+    assert str(table) in history.warnings[0]
+    shutil.rmtree(paths[0] / "cases")
+    with pytest.raises(UserError, match=r"cannot read .*results\.csv"):
+        read_history(paths)
+
+
+def test_a_table_that_lags_behind_its_records_loses_nothing(tmp_path):
+    paths = make_nights(tmp_path, [case("a")], [passed("a")])
+    folder.read(paths[0]).add(passed("a"))
+    assert found(paths) == []
+
+
+def test_the_newest_run_is_refused_without_its_records(mixed):
+    shutil.rmtree(mixed / "cases")
+    with pytest.raises(UserError, match="needs its whole folder"):
+        read_history([mixed])
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [
+        (lambda text: text.replace('"format": 1', '"format": 99'), "Upgrade"),
+        (lambda text: text[:99], "damaged"),
+    ],
+)
+def test_an_earlier_run_that_cannot_be_read_is_refused(tmp_path, manifest, message):
+    paths = make_nights(tmp_path, [passed("a")], [passed("a")])
+    (paths[0] / "run.json").write_text(manifest((paths[0] / "run.json").read_text()))
+    with pytest.raises(UserError, match=message):
+        read_history(paths)
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [
+        ("r.pdf", "End it in one of .html"),
+        ("no/such/r.md", "is not a folder"),
+        ("mixed/run.json/r.md", "is not a folder"),
+        ("taken.md", "Is a directory"),
+        ("mixed/run.json", "part of a run"),
+    ],
+)
+def test_a_bad_destination_is_refused_and_nothing_is_left(mixed, tmp_path, out, message):
+    (tmp_path / "taken.md").mkdir()
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(UserError, match=message):
+        write_report([mixed], tmp_path / out)
+    assert sorted(tmp_path.rglob("*")) == before

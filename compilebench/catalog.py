@@ -23,6 +23,7 @@ class BatchSizes(Record):
 class Entry(Record):
     """One model. It is made by `build`, a user's function, or else by a loader module."""
 
+    like: str = ""  # an earlier entry, from which this one takes what it leaves out
     kind: str = ""
     build: str = ""
     loader: str = ""  # default: the suite's own
@@ -78,10 +79,12 @@ def read_catalog(path: Path) -> Catalog:
         raise UserError(f"{path} is not valid TOML: {error}.") from None
     except ValidationError as error:
         raise UserError(f"{path}: {_explain(error)}") from None
-    models = {
-        name: catalog.default.model_copy(update={key: getattr(entry, key) for key in entry.model_fields_set})
-        for name, entry in catalog.models.items()
-    }
+    models: dict[str, Entry] = {}
+    for name, entry in catalog.models.items():
+        if entry.like and entry.like not in models:
+            raise UserError(f"{path}: models.{name}.like: {unknown('earlier model', entry.like, models)}")
+        given = {key: getattr(entry, key) for key in entry.model_fields_set}
+        models[name] = models.get(entry.like, catalog.default).model_copy(update=given)
     return catalog.model_copy(update={"models": models})
 
 

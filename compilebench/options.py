@@ -18,6 +18,7 @@ class Selection(Record):
     exclude: tuple[str, ...] = ()
     fast: bool = False
     torchbench_dir: str | None = None
+    only: tuple[str, ...] = ()  # case ids, for --rerun-failed
 
 
 class Settings(Record):
@@ -29,11 +30,13 @@ class Settings(Record):
     timeout: float = DEFAULT_TIMEOUT_S
     memory_limit: int | None = None
     retries: int = 0
+    stock_build: bool = False
+    max_failures: int | None = None
 
     def flags(self) -> list[str]:
         """The arguments that ask for these settings, for one case alone."""
         words = []
-        for name, value in self.model_dump(exclude_defaults=True, exclude={"jobs"}).items():
+        for name, value in self.model_dump(exclude_defaults=True, exclude={"jobs", "max_failures"}).items():
             flag = "--" + name.replace("_", "-")
             words += [flag] if value is True else [flag, str(value)]
         return words

@@ -47,7 +47,9 @@ class Measure:
     case: Case
     entry: Entry
     timed: bool
+    may_batch: bool  # its C++ builds
     cache: Path
+    cache_is_kept: bool
     pause_file: Path
     memory_limit: int
 
@@ -94,6 +96,11 @@ class Quiet:
     """Asks for the machine, and is answered once every other case is paused; or gives it back."""
 
     wanted: bool
+
+
+@dataclass(frozen=True)
+class Batched:
+    """A kernel that the case runs is not from the stock build."""
 
 
 @dataclass(frozen=True)

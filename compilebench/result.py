@@ -107,6 +107,7 @@ class Result(Record):
     compile_time: CompileTime | None = None
     timing: Timing | None = None
     memory: PeakMemory | None = None
+    batched: bool = False  # its C++ kernels were built together, not by the stock toolchain
     attempts: tuple[Status, ...] = ()
     elapsed_s: float | None = None
     peak_rss_bytes: int | None = None

@@ -5,7 +5,7 @@ import re
 import shlex
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from compilebench.case import Axis, axes
 from compilebench.cli.exit_codes import Exit
 from compilebench.errors import UserError
 from compilebench.options import DEFAULT_TIMEOUT_S, Options, Selection, Settings
+
+if TYPE_CHECKING:
+    from compilebench.runs.folder import Run
 
 RUNS = Path("compilebench-runs")
 SMALLEST_MEMORY_LIMIT = 2**20
@@ -53,9 +56,30 @@ def _options(given: dict[str, Any]) -> Options:
             if len(values[name]) > 1 and not axis.multiple:
                 raise UserError(f"{axis.flag} takes one value.")
     return Options(
-        selection=Selection(**{name: given[name] for name in Selection.model_fields}),
+        selection=Selection(**{name: given[name] for name in Selection.model_fields if name in given}),
         axes=values,
         settings=Settings(**{name: given[name] for name in Settings.model_fields if given[name] is not None}),
+    )
+
+
+def _failures_of(earlier: "Run", given: Options) -> Options:
+    """The earlier run's options for the cases that failed or did not finish, with any new settings."""
+    if given.axes or given.selection != Selection():
+        raise UserError(
+            "--rerun-failed takes the models and their configuration from the run. Leave them out."
+        )
+    left = [
+        case.id
+        for case in earlier.manifest.cases
+        if case.id not in earlier.finished or earlier.finished[case.id].status.is_failure
+    ]
+    if not left:
+        raise UserError(f"no case failed in {earlier.path}, so there is nothing to run again.")
+    options = earlier.manifest.options
+    return Options(
+        selection=options.selection.model_copy(update={"only": tuple(left)}),
+        axes=options.axes,
+        settings=options.settings.model_copy(update=given.settings.model_dump(exclude_unset=True)),
     )
 
 
@@ -86,7 +110,7 @@ def _options(given: dict[str, Any]) -> Options:
     "-x", "exclude", multiple=True, metavar="REGEX", help="Drop models whose name matches. Repeatable."
 )
 @click.option("--fast", is_flag=True, help="Small batches, and skip slow models. No check is weakened.")
-@click.option("--accuracy", is_flag=True, help="Verdicts only: report no times.")
+@click.option("--accuracy", is_flag=True, default=None, help="Verdicts only: report no times.")
 @click.option(
     "--jobs", type=click.IntRange(1), metavar="N", help="Cases at once. Default and most: one a core."
 )
@@ -98,6 +122,21 @@ def _options(given: dict[str, Any]) -> Options:
 )
 @click.option(
     "--retries", type=click.IntRange(0), metavar="N", help="Try a failing case again, to tell if it is flaky."
+)
+@click.option(
+    "--max-failures", type=click.IntRange(1), metavar="N", help="Stop after this many. --resume goes on."
+)
+@click.option(
+    "--rerun-failed",
+    type=click.Path(path_type=Path),
+    metavar="RUN",
+    help="Run again, as they were run, the cases that did not pass in RUN.",
+)
+@click.option(
+    "--stock-build",
+    is_flag=True,
+    default=None,
+    help="Under --accuracy too, build each C++ kernel as torch does.",
 )
 @click.option(
     "--cache", type=click.Choice(["cold", "keep"]), help="Keep compile caches between runs. Default: cold."
@@ -113,7 +152,9 @@ def _options(given: dict[str, Any]) -> Options:
 @click.option(
     "--resume", is_flag=True, help="Finish the run in --out. With no other option, uses the run's own."
 )
-def run(directory: str | None, out: Path | None, resume: bool, **given: Any) -> Exit:
+def run(
+    directory: str | None, out: Path | None, resume: bool, rerun_failed: Path | None, **given: Any
+) -> Exit:
     """Check and time models under torch.compile."""
     from compilebench.runs import folder
     from compilebench.sweep.sweep import sweep
@@ -127,6 +168,9 @@ def run(directory: str | None, out: Path | None, resume: bool, **given: Any) -> 
     if resume and options == Options():
         manifest = folder.read(out).manifest
         options, directory = manifest.options, directory or manifest.directory
+    if rerun_failed:
+        earlier = folder.read(rerun_failed)
+        options, directory = _failures_of(earlier, options), directory or earlier.manifest.directory
 
     console = terminal.console()
     progress = Progress(console)

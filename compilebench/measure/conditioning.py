@@ -5,6 +5,7 @@ their defaults. A fault in a branch that is switched off like that cannot reach 
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -28,8 +29,11 @@ def switch_off_dropout(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def condition(model: nn.Module, sample: object) -> None:
-    """Redraw biases and constant parameters, then calibrate layer by layer during one call on `sample`."""
+def condition(model: nn.Module, sample: object, sizes: Mapping[nn.Module, float] | None = None) -> None:
+    """Redraw biases and constant parameters, then calibrate layer by layer during one call on `sample`.
+
+    Each layer's output gets unit size, unless `sizes` has another for it.
+    """
     owners: Counter[int] = Counter()
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
@@ -51,7 +55,7 @@ def condition(model: nn.Module, sample: object) -> None:
         hooks.pop(layer).remove()
         trailing = 0 if isinstance(layer, nn.Linear) else layer.weight.dim() - 2
         bias = 0 if layer.bias is None else layer.bias.view(-1, *[1] * trailing)
-        size = (output - bias).square().mean().sqrt()
+        size = (output - bias).square().mean().sqrt() / (sizes or {}).get(layer, 1)
         if not size > 0:
             return output
         layer.weight.div_(size)

@@ -16,6 +16,7 @@ from compilebench.measure import devices, internals
 from compilebench.measure.backends import Backend
 from compilebench.measure.check import inputs
 from compilebench.measure.check.checker import Checker, Verdict
+from compilebench.measure.check.fingerprint import fingerprint
 from compilebench.measure.check.lanes import CallError
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.script import autocast_dtype, prepared
@@ -36,6 +37,9 @@ class Host:
 
     def phase(self, phase: protocol.Phase) -> None:
         self.current = phase
+
+    def compiling(self, backend: Backend) -> None:
+        self.phase(protocol.COMPILING)
 
     def quiet(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -76,6 +80,7 @@ class Pipeline:
             self._enter("running eagerly")
             batch_size = workload.batch_size or self._case.batch_size or inputs.batch_size(workload.calls[0])
             self._fields |= {"batch_size": batch_size, "tokens": workload.tokens}
+            self._notes += workload.notes
             try:
                 checker = Checker(self._case, workload, rebuild)
                 self._describe(checker)
@@ -83,7 +88,7 @@ class Pipeline:
                 checker.establish(self._host.fits)
             except CallError as error:
                 return self._raised(Status.EAGER_FAIL_TO_RUN, error.cause, f"call {error.index + 1}: ")
-            self._fields["reference"] = checker.reference
+            self._fields |= {"reference": checker.reference, "fingerprint": fingerprint(checker.baseline)}
 
             compilation = Compilation(self._backend, self._host.clock)
             internals.reset_compiler()
@@ -95,7 +100,7 @@ class Pipeline:
             return self._check(checker, compilation)
 
     def _check(self, checker: Checker, compilation: Compilation) -> Result:
-        self._host.phase(protocol.COMPILING)
+        self._host.compiling(self._backend)
         try:
             trace = checker.lanes.compiled(compilation)
         except CallError as error:

@@ -7,6 +7,7 @@ import importlib
 import resource
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -17,7 +18,7 @@ import torch
 
 from compilebench import machine, protocol
 from compilebench.errors import UserError
-from compilebench.measure import allocator, backends, internals, loading, openmp
+from compilebench.measure import allocator, backends, batching, internals, loading, openmp, staleness
 from compilebench.measure.pipeline import Host, Pipeline
 from compilebench.measure.survey import survey
 from compilebench.measure.toolchain import warm_up
@@ -30,6 +31,8 @@ class SupervisedHost(Host):
         self._supervisor = supervisor
         self._clock = protocol.PausableClock(task.pause_file)
         self._limit = task.memory_limit
+        self._cache_is_kept = task.cache_is_kept
+        self._first_batch = threading.Lock()
         self._inherited = psutil.Process().memory_info().rss
         self._started = self._clock()
         self._courtesy = openmp.Courtesy()
@@ -50,6 +53,15 @@ class SupervisedHost(Host):
         finally:
             self._courtesy.begin()
             self._supervisor.send(protocol.Quiet(wanted=False))
+
+    def compiling(self, backend: backends.Backend) -> None:
+        if self._cache_is_kept:
+            staleness.tag_graph_caches(backend)
+        super().compiling(backend)
+
+    def use_batched_build(self) -> None:
+        if self._first_batch.acquire(blocking=False):
+            self._supervisor.send(protocol.Batched())
 
     def clock(self) -> float:
         return self._clock()
@@ -91,6 +103,8 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> protocol.Finishe
         internals.use_cache(task.cache)
         internals.set_compile_threads(machine.cores())
         torch.set_num_threads(case.threads or machine.cores())
+        if task.may_batch and batching.is_safe():  # before the backend, so that what it patches stays patched
+            internals.route_cpp_kernels(batching.Builder(task.cache / "batched", host.use_batched_build))
         host.phase(protocol.Phase("loading the backend"))
         backend = backends.resolve(case.backend)
         load = functools.partial(loading.load, case, task.entry, task.memory_limit)

@@ -38,6 +38,7 @@ class Workload:
     varied: bool = False  # the calls already bring enough different data
     batch_size: int | None = None  # set by a loader, whose inputs are then never cut or repeated to fit
     tokens: int | None = None  # that the first call processes
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: object, inputs: Iterable[object], batch_size: int | None = None) -> "Workload":

@@ -26,6 +26,7 @@ class Job:
         server: ForkServer,
         log: Path,
         timed: bool,
+        may_batch: bool,
         cache: Path | None,
         memory_limit: int,
     ) -> None:
@@ -37,6 +38,7 @@ class Job:
         self.peak_rss = 0
         self.compiled_alone = True
         self.wants_quiet = False
+        self.batched = False
         self.finished: protocol.Finished | None = None
         self.hung_up = False
         self._server = server
@@ -51,7 +53,9 @@ class Job:
             planned.case,
             planned.entry,
             timed,
+            may_batch,
             cache or self._folder / "cache",
+            cache is not None,
             self._folder / "paused",
             memory_limit,
         )
@@ -75,6 +79,8 @@ class Job:
                         self.phase = message
                     case protocol.Quiet(wanted):
                         self.wants_quiet = wanted
+                    case protocol.Batched():
+                        self.batched = True
                     case protocol.Finished():
                         self.finished = message
         except (EOFError, OSError):
@@ -131,7 +137,8 @@ class Job:
         else:
             status, reason = self._condemned[:2] if self._condemned else self._cause_of_death(code)
             result = Result(case=self.planned.case, status=status, reason=reason)
-        return result.model_copy(update={"elapsed_s": self.active_s, "peak_rss_bytes": self.peak_rss or None})
+        seen = {"elapsed_s": self.active_s, "peak_rss_bytes": self.peak_rss or None, "batched": self.batched}
+        return result.model_copy(update=seen)
 
     def _cause_of_death(self, code: int) -> tuple[Status, str]:
         if code == -signal.SIGKILL and machine.oom_kills() > self._oom_kills:

@@ -93,7 +93,7 @@ def plan(
 ) -> list[Planned]:
     by_name = {suite.name: suite for suite in suites}
     axes = {"threads": [findings.environment.cores], **options.axes, "device": [findings.environment.device]}
-    return [
+    planned = (
         _planned(
             choice,
             choice.suite or by_name.get(findings.suite_of.get(choice.name, "")),
@@ -101,13 +101,15 @@ def plan(
             options.selection.fast,
         )
         for choice, values in itertools.product(choices, itertools.product(*axes.values()))
-    ]
+    )
+    only = set(options.selection.only)
+    return [item for item in planned if not only or item.case.id in only]
 
 
 def _planned(choice: Choice, suite: Suite | None, given: dict[str, Any], fast: bool) -> Planned:
     entry = suite.entry(choice.name) if suite else Entry(build=choice.name)
     given.setdefault("batch_size", entry.batch_size(given["device"], fast))
-    given.setdefault("variant", entry.fast_variant if fast else "")
+    given.setdefault("variant", entry.fast_variant if fast and not given.get("pretrained") else "")
     if not entry.build and given.get("dtype", "native") == "native":
         given["dtype"] = "float32"
     case = Case(

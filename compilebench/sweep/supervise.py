@@ -35,6 +35,7 @@ class Supervisor:
         self._memory_limit = settings.memory_limit or self._memory
         self._queue: deque[Planned] = deque()
         self._attempts: defaultdict[str, list[Result]] = defaultdict(list)
+        self._batched_failures: dict[str, Result] = {}
         self._must_be_alone: set[str] = set()
         self._timed: Job | None = None
 
@@ -68,7 +69,10 @@ class Supervisor:
         ):
             planned = self._queue.popleft()
             log, timed = self._run.log(planned.case), not self._settings.accuracy
-            self.jobs.append(Job(planned, self._server, log, timed, self._kept_cache, self._memory_limit))
+            may_batch = not (timed or self._settings.stock_build or planned.case.id in self._batched_failures)
+            self.jobs.append(
+                Job(planned, self._server, log, timed, may_batch, self._kept_cache, self._memory_limit)
+            )
 
     def _has_room(self, planned: Planned) -> bool:
         if not self.jobs:
@@ -136,7 +140,17 @@ class Supervisor:
         if result.compile_time:
             labels = {"cache": self._settings.cache, "alone": job.compiled_alone}
             result = result.model_copy(update={"compile_time": result.compile_time.model_copy(update=labels)})
+        if result.batched and not result and result.case.id not in self._batched_failures:
+            self._batched_failures[result.case.id] = result
+            self._queue.appendleft(job.planned)
+            return None
         attempts = [*self._attempts.pop(result.case.id, []), result]
+        # The stock build's pass does not undo a wrong result or a crash: either may be a rare fault.
+        batched = self._batched_failures.get(result.case.id)
+        if result and batched is not None and batched.status not in (Status.TIMEOUT, Status.OOM):
+            attempts.insert(
+                0, batched.model_copy(update={"reason": f"with batched builds, {batched.reason}"})
+            )
         agreed = result.status is attempts[0].status
         if agreed and result.status.is_failure and len(attempts) <= self._settings.retries:
             self._attempts[result.case.id] = attempts

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +16,7 @@ from compilebench.result import Cost, Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
 from compilebench.sweep import plan
+from compilebench.sweep.kept_cache import kept_cache
 from compilebench.sweep.server import ForkServer, fork_server
 from compilebench.sweep.supervise import Supervisor
 from compilebench.target import Target, digest
@@ -76,11 +76,11 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
         server.ask(protocol.Import(tuple(suite for suite in suites if suite.name in used), loaders))
         imports_s = time.monotonic() - began
 
-        kept_cache = _kept_cache() if options.settings.cache == "keep" else None
+        cache = kept_cache(findings.environment) if options.settings.cache == "keep" else None
         toolchain = None
         if findings.uses_inductor and running:
             observer.preparing_toolchain()
-            toolchain = warm_up(server, findings.environment.device, kept_cache)
+            toolchain = warm_up(server, findings.environment.device, cache)
         run = run or folder.create(
             out,
             Manifest(
@@ -95,9 +95,9 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
                 cases=cases,
             ),
         )
-        supervisor = Supervisor(server, run, options.settings, kept_cache)
+        supervisor = Supervisor(server, run, options.settings, cache)
         try:
-            _work_through(todo, run, supervisor, observer)
+            _work_through(todo, run, supervisor, observer, options.settings.max_failures)
         finally:
             _export(run)
         return run, supervisor.own_fault
@@ -111,9 +111,9 @@ def survey(server: ForkServer, request: protocol.Survey) -> protocol.Findings:
     return dataclasses.replace(findings, environment=environment)
 
 
-def warm_up(server: ForkServer, device: str, kept_cache: Path | None = None) -> Cost:
+def warm_up(server: ForkServer, device: str, cache: Path | None = None) -> Cost:
     wall, cpu = time.monotonic(), server.cpu_seconds()
-    request = protocol.WarmUp(device, kept_cache or server.scratch / "toolchain")
+    request = protocol.WarmUp(device, cache or server.scratch / "toolchain")
     if device == "cpu":
         server.ask(request)  # in the server itself, so that every case inherits what it sets up
     else:
@@ -121,14 +121,16 @@ def warm_up(server: ForkServer, device: str, kept_cache: Path | None = None) -> 
     return Cost(wall_s=time.monotonic() - wall, cpu_s=server.cpu_seconds() - cpu)
 
 
-def _work_through(todo: list[plan.Planned], run: Run, supervisor: Supervisor, observer: Observer) -> None:
+def _work_through(
+    todo: list[plan.Planned], run: Run, supervisor: Supervisor, observer: Observer, max_failures: int | None
+) -> None:
     for item in todo:
         if item.skip:
             run.add(Result(case=item.case, status=Status.SKIPPED, reason=item.skip))
     todo = [item for item in todo if not item.skip]
     observer.started(run, todo)
     next_export = _export(run)
-    stale = False
+    stale, failures = False, 0
     with contextlib.closing(supervisor.results(todo)) as results:
         for result in results:
             if result is not None:
@@ -138,6 +140,9 @@ def _work_through(todo: list[plan.Planned], run: Run, supervisor: Supervisor, ob
                 next_export, stale = _export(run), False
             if result is not None:
                 observer.finished(result)
+                failures += result.status.is_failure
+                if failures == max_failures:
+                    break
             elif not supervisor.is_timing:
                 observer.progressed({job.planned.case.id: job.active_s for job in supervisor.jobs})
 
@@ -150,13 +155,10 @@ def _export(run: Run) -> float:
     return time.monotonic() + (time.thread_time() - began) / EXPORT_SHARE
 
 
-def _kept_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "compilebench"
-
-
 def _asked(options: Options, sources: dict[str, str]) -> dict[str, Any]:
     files = {f"the content of {name}": content[:8] for name, content in sources.items()}
-    return {**options.selection.model_dump(), **options.axes, **options.settings.model_dump(), **files}
+    settings = options.settings.model_dump(exclude={"max_failures"})
+    return {**options.selection.model_dump(), **options.axes, **settings, **files}
 
 
 def _require_same(what: str, then: dict[str, Any], now: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from compilebench.case import USER_SUITE, axes
-from compilebench.result import Result
+from compilebench.result import Result, Status
 from compilebench.runs.folder import Manifest
 from compilebench.views.repro import repro
 
@@ -71,5 +71,6 @@ def row(result: Result, manifest: Manifest) -> Row:
         "compiled_alone": compile_time and compile_time.alone,
         "tokens_per_s": speedup and result.tokens and result.tokens / speedup.compiled_s,
         "eager_tokens_per_s": speedup and result.tokens and result.tokens / speedup.eager_s,
+        "build": "batched" if result.batched else None if result.status is Status.SKIPPED else "stock",
         "source": case.checkout or ("user" if case.suite == USER_SUITE else "catalog"),
     }

@@ -16,7 +16,7 @@ CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds i
 
 # Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
 INEXACT = re.compile(
-    r"""_?( (add|badd|addb)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*attention.* | .*rnn.*
+    r"""_?( (add|badd|addb|grouped_)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*attention.* | .*rnn.*
         | .*norm(?!al).* | .*softmax | (nan|cum)?sum | mean | (var|std)(_mean)? | (cum)?prod | log.*exp
         | .*avg_pool.d | upsample_(bi|tri)?(linear|cubic).* | grid_sampler.* | .*dist.*
         | index_add | scatter_(add|reduce) | embedding_bag.* | lerp | addc(mul|div)
@@ -75,6 +75,8 @@ class Wider(_Arithmetic):
         written = written_arguments(func)
         args = [value if key in written else self._widen(value) for key, value in enumerate(args)]
         kwargs = {key: value if key in written else self._widen(value) for key, value in kwargs.items()}
+        if name == "_grouped_mm" and args[0].dtype == torch.float64:
+            return _multiply_groups(*args, **kwargs)
         return _convolve(*args) if name == "convolution" else func(*args, **kwargs)
 
     def _widen(self, value: Any) -> Any:
@@ -118,6 +120,23 @@ def _convolve(
         return total if bias is None else total.add_(bias[:, None, None])
     parts = [torch.convolution(part, weight, bias, *layout) for part in images.split(CONVOLUTION_CHUNK)]
     return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def _multiply_groups(
+    left: torch.Tensor, right: torch.Tensor, offs: torch.Tensor | None = None, *_: Any, **__: Any
+) -> torch.Tensor:
+    """The grouped product of a mixture of experts, for which torch has no float64 kernel."""
+    if offs is None:
+        return left @ right
+    groups = [slice(*ends) for ends in itertools.pairwise([0, *offs.tolist()])]
+    if left.dim() == right.dim():
+        return torch.stack([left[:, group] @ right[group] for group in groups])
+    if left.dim() == 3:
+        return _multiply_groups(right.mT, left.mT, offs).mT
+    product = left.new_zeros(len(left), right.shape[-1])
+    for group, weight in zip(groups, right, strict=True):
+        product[group] = left[group] @ weight
+    return product
 
 
 def jitter_ulps(dtype: torch.dtype) -> int:

@@ -8,6 +8,7 @@ import torch
 from compilebench.measure.check.observe import Found, Key
 
 STEP = 1e-3  # how far the checked step moves the parameters, relative to their norm
+LARGEST_WEIGHT = 256  # more could overflow float16
 
 
 class UpstreamGradients:
@@ -23,18 +24,23 @@ class UpstreamGradients:
             key.name: item for key, item in outputs.items() if torch.is_tensor(item) and item.requires_grad
         }
         if roots:
-            gradients = [self._draw(f"{self._seed} {call} {name}", root) for name, root in roots.items()]
+            largest = max(root.numel() for root in roots.values())
+            gradients = [
+                self._draw(f"{self._seed} {call} {name}", root, largest) for name, root in roots.items()
+            ]
             torch.autograd.backward(list(roots.values()), gradients)
         return bool(roots)
 
-    def _draw(self, label: str, root: torch.Tensor) -> torch.Tensor:
-        key = label, root.shape, root.is_complex()
+    def _draw(self, label: str, root: torch.Tensor, largest: int) -> torch.Tensor:
+        key = label, root.shape, root.is_complex(), largest
         if key not in self._drawn:
             generator = torch.Generator().manual_seed(zlib.crc32(label.encode()))
             shape = (*root.shape, 2) if root.is_complex() else root.shape
             # In sixteenths, which every float type holds exactly, and never zero.
             drawn = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
             drawn = (drawn * 8).floor().add(0.5) / 8
+            # Each output weighs about the same, or a loss would be lost beside a million logits.
+            drawn *= min(LARGEST_WEIGHT, 2 ** int(math.log2(max(largest, 1) / max(root.numel(), 1)) / 2))
             self._drawn[key] = torch.view_as_complex(drawn) if root.is_complex() else drawn
         # A copy, because a compiled backward may write to the gradient that it is given.
         return self._drawn[key].to(root.device, root.dtype, copy=True)

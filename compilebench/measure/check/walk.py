@@ -65,7 +65,7 @@ def attributes(item: object) -> dict[str, Any]:
 
 
 def class_attributes(kind: type) -> dict[str, Any]:
-    if not _is_users(kind.__module__):
+    if not is_users(kind.__module__):
         return {}
     return {name: value for name, value in vars(kind).items() if name[:2] != "__" or name == "__call__"}
 
@@ -73,12 +73,12 @@ def class_attributes(kind: type) -> dict[str, Any]:
 def used_globals(function: types.FunctionType) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
     """For each of the user's modules that a function names: a prefix, the namespace, and what is used."""
     space = function.__globals__
-    if not _is_users(space.get("__name__", "")):
+    if not is_users(space.get("__name__", "")):
         return
     used = {name: space[name] for name in _names(function.__code__, "_GLOBAL") if name in space}
     yield "", space, used
     for alias, module in (used | closure(function)).items():
-        if isinstance(module, types.ModuleType) and _is_users(module.__name__):
+        if isinstance(module, types.ModuleType) and is_users(module.__name__):
             space = vars(module)
             names = _names(function.__code__, ("_ATTR", "_METHOD"))
             yield f"{alias}.", space, {name: space[name] for name in names if name in space}
@@ -134,7 +134,7 @@ def _children(item: Any) -> Iterator[tuple[str, Any]]:
     elif not is_machinery(item):
         named = attributes(item)
     yield from ((f".{name}", child) for name, child in named.items())
-    if _is_users(type(item).__module__):
+    if is_users(type(item).__module__):
         yield ".__class__", type(item)
 
 
@@ -161,7 +161,7 @@ def _names(code: types.CodeType, operations: str | tuple[str, ...]) -> tuple[str
 
 
 @functools.cache
-def _is_users(module_name: str) -> bool:
+def is_users(module_name: str) -> bool:
     """Whether a module is the user's code, whose globals count as model state. A library's do not."""
     file = getattr(sys.modules.get(module_name), "__file__", None)
     if file is None:

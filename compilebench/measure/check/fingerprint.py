@@ -1,0 +1,35 @@
+"""A few numbers that stand for eager's output, so that another run can tell whether it changed."""
+
+import torch
+
+from compilebench.measure.check.baseline import Baseline
+from compilebench.measure.check.observe import Role
+from compilebench.result import Fingerprint
+
+DIRECTIONS = 4
+SAMPLE = 4096  # elements of each output
+PRIME = 2**31 - 1
+
+
+def fingerprint(baseline: Baseline) -> Fingerprint | None:
+    """Of the first call's floating-point outputs."""
+    parts, noise = [], 0.0
+    for key, seen in baseline.eager[0].items():
+        if (
+            key.role is Role.OUTPUT
+            and (yardstick := baseline.yardstick((0, key)))
+            and seen.values is not None
+        ):
+            values = seen.values.flatten()[:: seen.values.numel() // SAMPLE | 1].double()
+            if len(values) and not yardstick.is_zero():
+                # Compressed, so that masked logits of -1e9 do not drown the others.
+                values = values.nan_to_num(0, 0, 0).asinh()
+                parts.append(values)
+                noise += (baseline.limit * yardstick.resolution()) ** 2 * float(values.square().sum())
+    if not parts:
+        return None
+    values = torch.cat(parts)
+    # Not from torch's generator, which a torch upgrade may change.
+    mixed = torch.arange(1, DIRECTIONS * len(values) + 1) * 48271 % PRIME
+    signs = (mixed * mixed % PRIME * mixed % PRIME % 2 * 2 - 1).view(DIRECTIONS, -1)
+    return Fingerprint(projections=tuple((signs.double() @ values).tolist()), noise=noise**0.5)

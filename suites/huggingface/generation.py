@@ -1,0 +1,72 @@
+"""The two steps of generating text with a decoder-only language model."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import StaticCache
+
+from compilebench.errors import UserError
+from compilebench.measure.workload import Workload
+from compilebench_suites.huggingface.batches import Batch, Batches
+
+
+class DecodeStep(nn.Module):
+    """One more token for each prompt. It is then taken back, so that the step can repeat for ever."""
+
+    def __init__(self, model: nn.Module, cache: StaticCache) -> None:
+        super().__init__()
+        self.model = model
+        self.cache = cache
+
+    def forward(self, **inputs: torch.Tensor) -> Any:
+        logits = self.model(**inputs, past_key_values=self.cache, use_cache=True).logits
+        self.cache.crop(-1)
+        return logits
+
+
+def prefill(model: Any, batches: Batches, size: int) -> Workload:
+    """Reads whole prompts, and returns the next token's logits with the cache."""
+    options = _accepted(model, {"logits_to_keep": 1})
+    workload = Workload.drawn(model, lambda: _prompts(model, batches, size) | options, size)
+    return replace(workload, tokens=size * batches.length)
+
+
+@torch.no_grad()
+def decode(model: Any, batches: Batches, size: int) -> Workload:
+    cache = StaticCache(config=model.config, max_cache_len=batches.length + 1)
+    prompts = _prompts(model, batches, size)
+    model(**prompts, past_key_values=cache, use_cache=True)
+    if not cache.is_croppable:
+        raise UserError(
+            "its cache cannot take a token back: it is recurrent, or its window is shorter than the prompt"
+        )
+    mask = nn.functional.pad(prompts["attention_mask"], (0, 1), value=1)
+
+    def draw() -> Batch:
+        position = mask.sum(1, keepdim=True) - 1
+        step = {
+            "input_ids": batches.tokens(size, 1),
+            "attention_mask": mask.clone(),
+            "position_ids": position,
+        }
+        return _accepted(model, step)
+
+    return replace(Workload.drawn(DecodeStep(model, cache), draw, size), tokens=size)
+
+
+def _prompts(model: Any, batches: Batches, size: int) -> Batch:
+    """Padded on the left, as for generation."""
+    if not model.can_generate() or model.config.is_encoder_decoder:
+        raise UserError(f"{type(model).__name__} is not a decoder-only language model")
+    mask = batches.mask(size).flip(1)
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    tokens = batches.tokens(size, batches.length)
+    return _accepted(model, {"input_ids": tokens, "attention_mask": mask, "position_ids": positions})
+
+
+def _accepted(model: Any, batch: Batch) -> Batch:
+    takes = inspect.signature(model.forward).parameters
+    return {name: value for name, value in batch.items() if name in takes}

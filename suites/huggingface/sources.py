@@ -1,0 +1,90 @@
+"""From a name to a transformers class and its config: a class name, a hub id or a local folder."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import huggingface_hub.constants
+import transformers
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.models.auto import modeling_auto
+
+from compilebench.errors import UserError, unknown
+
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+
+
+@dataclass(frozen=True)
+class Source:
+    architecture: type[PreTrainedModel]
+    config: PreTrainedConfig
+    weights: str | None  # the hub id or folder of its real weights
+    is_local: bool = False
+
+
+def tasks() -> Iterator[tuple[str, set[str]]]:
+    """Each task that transformers has a table for, such as MASKED_LM, with the names of its classes."""
+    for name, table in vars(modeling_auto).items():
+        if found := re.fullmatch(r"MODEL_(?:FOR_)?(.*?)_?MAPPING_NAMES", name):
+            groups = ([value] if isinstance(value, str) else value for value in table.values())
+            yield found[1], {architecture for group in groups for architecture in group}
+
+
+def knows(name: str) -> bool:
+    return _is_folder(name) or _is_hub_id(name) or bool(_architecture(name))
+
+
+def resolve(name: str, args: dict[str, Any]) -> Source:
+    """Only a hub id outside the catalog downloads anything here, and then only its config."""
+    if "architecture" not in args and (_is_folder(name) or _is_hub_id(name)):
+        return _published(str(Path(name).expanduser()))
+    name = args.get("architecture", name)
+    if not (architecture := _architecture(name)):
+        raise unknown("transformers class", name, dir(transformers))
+    assert architecture.config_class
+    with offline():
+        return Source(architecture, architecture.config_class(**args.get("config", {})), args.get("hub"))
+
+
+def offline() -> contextlib.AbstractContextManager[object]:
+    """Some default configs fetch a backbone's config or weights."""
+    return mock.patch.object(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+
+def _published(place: str) -> Source:
+    settings, _ = PreTrainedConfig.get_config_dict(place)
+    if settings.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise UserError(
+            f"transformers has no model type {settings.get('model_type')!r}, and the code that comes with"
+            f" {place} is never run. If you trust it, load it in a file.py:build of your own."
+        )
+    # A config can name attention kernels on the hub, which are remote code too.
+    config = transformers.AutoConfig.from_pretrained(
+        place, trust_remote_code=False, attn_implementation=None, experts_implementation=None
+    )
+    named = next(filter(None, map(_architecture, config.architectures or ())), None)
+    bare = transformers.MODEL_MAPPING.get(type(config), None)
+    if not (architecture := named or (bare[0] if isinstance(bare, tuple) else bare)):
+        raise UserError(f"the config of {place} names no architecture that transformers has.")
+    has_weights = any(file for pattern in WEIGHT_FILES for file in Path(place).glob(pattern))
+    return Source(architecture, config, place, has_weights)
+
+
+def _architecture(name: str) -> Any:
+    found = getattr(transformers, name, None) if name.isidentifier() else None
+    is_model = isinstance(found, type) and issubclass(found, PreTrainedModel)
+    return found if is_model and "PreTrainedModel" not in name else None
+
+
+def _is_folder(name: str) -> bool:
+    return (Path(name).expanduser() / "config.json").is_file()
+
+
+def _is_hub_id(name: str) -> bool:
+    """A mistyped path is not sent to the hub."""
+    return bool(HUB_ID.fullmatch(name)) and not Path(name).parent.is_dir()

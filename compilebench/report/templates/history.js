@@ -56,8 +56,9 @@ function draw(plot, field, traces, marks = []) {
   const [first, last] = [dates[0], dates.at(-1)].map((date) => Date.parse(`${date.replace(" ", "T")}Z`));
   const padding = Math.max((last - first) / 50, 1000);
   const values = traces.flatMap((trace) => trace.y.filter((value) => value !== null));
-  // At least 5% each way, so that noise does not fill the chart.
   const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
+  // With room to spare, so that noise does not fill the chart.
+  const range = [low - 0.05 * high, field === "pass_rate" ? 100 + (105 - low) / 20 : 1.05 * high];
   const layout = {
     margin: { l: 48, r: 12, t: 6, b: 36 },
     paper_bgcolor: "rgba(0, 0, 0, 0)",
@@ -66,7 +67,7 @@ function draw(plot, field, traces, marks = []) {
     showlegend: false,
     hovermode: "closest",
     xaxis: { type: "date", gridcolor, range: [first - padding, last + padding].map((ms) => new Date(ms).toISOString()) },
-    yaxis: { gridcolor, zeroline: false, ticksuffix: CHARTS[field].unit, range: [low - 0.05 * high, 1.05 * high || 1] },
+    yaxis: { gridcolor, zeroline: false, ticksuffix: CHARTS[field].unit, range },
     shapes: marks.map((x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line })),
   };
   Plotly.newPlot(plot, traces, layout, { displayModeBar: false, responsive: true });

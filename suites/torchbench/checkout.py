@@ -1,7 +1,6 @@
 """Takes a model from a clone of TorchBench."""
 
 import importlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from compilebench_suites.torchbench import confinement, settings
 from compilebench_suites.torchbench.loader import expose_faults
 
 PACKAGE = "torchbenchmark"
-UNTRAINED_SHARE = 0.25  # of a model's biases and scales that are constant, which training leaves none
+UNTRAINED_SHARE = 0.25  # of a model's biases and scales being constant; training leaves none so
 
 
 def load(case: Case, entry: Entry) -> Workload:
@@ -34,7 +33,7 @@ def load(case: Case, entry: Entry) -> Workload:
     except NotImplementedError as error:
         raise SkipError(f"the checkout refuses {case.mode} on {case.device}: {describe(error)}") from error
     except Exception as error:
-        if not case.pretrained and any(isinstance(cause, ConnectionError) for cause in _causes(error)):
+        if not case.pretrained and _wanted_network(error):
             raise UserError(f"it needs a download, which --pretrained allows: {describe(error)}") from error
         raise
     workload = Workload.of(model, [inputs], benchmark.batch_size)
@@ -61,7 +60,9 @@ def _is_trained(model: nn.Module) -> bool:
     return sum(bool(vector.min() == vector.max()) for vector in vectors) < UNTRAINED_SHARE * len(vectors)
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__context__
+def _wanted_network(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    # The second is huggingface_hub's, for a file that is not in its cache.
+    refused = isinstance(error, ConnectionError) or type(error).__name__ == "LocalEntryNotFoundError"
+    return refused or _wanted_network(error.__context__)

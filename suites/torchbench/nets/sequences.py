@@ -71,16 +71,26 @@ class Bert(nn.Module):
         return self.follows(x[:, 0]).log_softmax(-1), self.guess(x).log_softmax(-1)
 
 
+class Recurrence(nn.Module):
+    """A module of its own, so that Dynamo, which stops at an LSTM, still compiles the projection."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(width, 768, batch_first=True)
+        self.project = nn.Linear(768, 256, bias=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        projected: torch.Tensor = self.project(self.lstm(x)[0])
+        return projected
+
+
 class Voiceprint(nn.Module):
     def __init__(self, bands: int) -> None:
         super().__init__()
-        self.recurrent = nn.ModuleList(nn.LSTM(width, 768, batch_first=True) for width in (bands, 256, 256))
-        self.projections = nn.ModuleList(nn.Linear(768, 256, bias=False) for _ in self.recurrent)
+        self.layers = nn.Sequential(*map(Recurrence, (bands, 256, 256)))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        for recurrent, project in zip(self.recurrent, self.projections, strict=True):
-            x = project(recurrent(x)[0])
-        return functional.normalize(x[:, -1])
+        return functional.normalize(self.layers(x)[:, -1])
 
 
 def bert() -> Network:

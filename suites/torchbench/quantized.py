@@ -1,4 +1,4 @@
-"""A network as quantization-aware training leaves it: with fake quantizers to train, in int8 to infer."""
+"""A network in int8, as it is deployed after quantization-aware training."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from compilebench_suites.torchbench import loader
 
 
 def load(case: Case, entry: Entry) -> Workload:
-    if not case.training and case.device != "cpu":
+    if case.device != "cpu":
         raise SkipError("its int8 kernels run on the CPU only")
     workload = loader.load(case, entry)
     assert isinstance(workload.model, nn.Module)
@@ -21,4 +21,4 @@ def load(case: Case, entry: Entry) -> Workload:
     model = quantize_fx.prepare_qat_fx(workload.model.train(), scheme, workload.calls[0].args).eval()
     with torch.no_grad():  # an observer that has seen no data has a scale of 1, which rounds most to zero
         model(*workload.calls[0].args)
-    return replace(workload, model=model if case.training else quantize_fx.convert_fx(model))
+    return replace(workload, model=quantize_fx.convert_fx(model))

@@ -32,11 +32,7 @@ ACCESSORS = (
 @contextlib.contextmanager
 def kept() -> Iterator[None]:
     """Torch's settings, those of its compilers, and the environment."""
-    configs: list[Any] = [
-        module
-        for module in list(sys.modules.values())
-        if issubclass(type(module), type(torch.compiler.config))
-    ]
+    configs = [module for module in list(sys.modules.values()) if hasattr(type(module), "get_config_copy")]
     with contextlib.ExitStack() as undo:
         undo.enter_context(mock.patch.dict(os.environ))
         undo.callback(setattr, os, "environ", os.environ)

@@ -1,1 +1,1 @@
-"""Short plain networks that no library has."""
+"""The suite's networks. The catalog imports each module only when it is needed, as some need extras."""

@@ -12,10 +12,10 @@ STEPS = 1000
 
 
 def unet(side: int, config: dict[str, Any]) -> Network:
-    model = diffusers.UNet2DConditionModel(**config)
+    architecture: Any = diffusers.UNet2DConditionModel
 
     def draw(count: int) -> object:
         prompt = torch.randn(count, 1, config["cross_attention_dim"])
         return images(count, 4, side, side), torch.randint(STEPS, (count,)).float(), prompt
 
-    return Network(model, draw, calibration_size=1)
+    return Network(architecture(**config), draw, calibration_size=1)

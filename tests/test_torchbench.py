@@ -9,8 +9,6 @@ import pytest
 import timm
 import torch
 import torch._inductor.config
-from compilebench_suites.huggingface import loader as transformers_loader
-from compilebench_suites.torchbench import checkout, loader, quantized
 
 from compilebench.case import Case
 from compilebench.catalog import Entry
@@ -18,6 +16,8 @@ from compilebench.errors import UserError
 from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.workload import SkipError
 from compilebench.suite import installed
+from compilebench_suites.huggingface import loader as transformers_loader
+from compilebench_suites.torchbench import checkout, loader, quantized
 
 SUITE = installed("torchbench")
 MODELS = SUITE.catalog.models

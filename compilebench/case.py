@@ -4,7 +4,8 @@ An axis is declared once, as an annotated field of `Case`. Its flag, its part of
 column and its part of the repro command all follow from that declaration.
 """
 
-from collections.abc import Iterator
+import functools
+import shlex
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
@@ -14,32 +15,50 @@ from compilebench.record import Record
 
 Mode = Literal["inference", "training"]
 Dtype = Literal["native", "float32", "bfloat16", "float16", "amp-bfloat16", "amp-float16"]
+CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 USER_SUITE = "user"
+AOT_INDUCTOR = "aot_inductor"
+AMP = "amp"  # a value of --dtype: whichever autocast picks for the device
 
 
 @dataclass(frozen=True)
 class Axis:
+    """Every axis takes several values, which multiply the cases."""
+
     flag: str
     help: str
     metavar: str | None = None
+    short: str | None = None
     choices: tuple[str, ...] = ()
     bounds: tuple[int, int] | None = None  # set for an integer axis
     switch: Any = None  # set for a flag without a value: the value that it selects
-    multiple: bool = False
-    in_id: Literal["always", "when set", "never"] = "when set"
+    opposite: str = ""  # the flag that selects a switch's default. Both flags give both values
+    in_id: Literal["always", "when set", "when multiplied", "never"] = "when set"
+    shapes_compiler: bool = False  # it leaves the model and its eager run as they are
+
+
+def _switch(flag: str, text: str, opposite: str = "", shapes_compiler: bool = False) -> Axis:
+    return Axis(
+        flag, text, switch=True, opposite=opposite or f"--no{flag[1:]}", shapes_compiler=shapes_compiler
+    )
+
+
+def _number(flag: str, text: str, bounds: tuple[int, int], short: str | None = None) -> Axis:
+    return Axis(flag, text, "N", short, bounds=bounds, in_id="when multiplied")
 
 
 class Case(Record):
     suite: str
     name: str
     checkout: str = ""  # the clone that the model came from, if it is not built in
+    multiplied: tuple[str, ...] = ()  # the numeric axes that were given several values
     variant: Annotated[
         str,
         Axis(
             "--variant",
             "Shrink a transformers model to at most this, like layers2-width512-vocab8192-seq64.",
-            metavar="SIZES",
+            "SIZES",
             in_id="never",  # it has a place of its own, after the name
         ),
     ] = ""
@@ -47,16 +66,20 @@ class Case(Record):
         str,
         Axis(
             "--backend",
-            "A registered name, package.module:name or file.py:name. Repeatable. Default: inductor.",
-            metavar="BACKEND",
-            multiple=True,
+            "A name (inductor, the default; export; aot_inductor), package.module:name or file.py:name.",
+            "BACKEND",
             in_id="always",
+            shapes_compiler=True,
         ),
     ] = "inductor"
     mode: Annotated[
         Mode,
         Axis(
-            "--training", "Check and time a training step, not inference.", switch="training", in_id="always"
+            "--training",
+            "Check and time a training step.",
+            switch="training",
+            opposite="--inference",
+            in_id="always",
         ),
     ] = "inference"
     dtype: Annotated[
@@ -64,73 +87,119 @@ class Case(Record):
         Axis(
             "--dtype",
             "Cast the model and its inputs, or run it under autocast. Default: native, as it was built.",
-            choices=get_args(Dtype),
+            choices=(*get_args(Dtype), AMP),
             in_id="always",
         ),
     ] = "native"
     device: Annotated[
         str,
         Axis(
-            "--device", "Default: an accelerator if there is one, else cpu.", metavar="DEVICE", in_id="always"
+            "--device", "Default: an accelerator if there is one, else cpu.", "DEVICE", "-d", in_id="always"
         ),
     ] = "cpu"
     dynamic: Annotated[
-        bool, Axis("--dynamic", "Also call at other batch sizes and sequence lengths.", switch=True)
+        bool, _switch("--dynamic", "Also call at other batch sizes and sequence lengths.", "--static")
     ] = False
-    pretrained: Annotated[
-        bool, Axis("--pretrained", "Download real weights for a suite's models.", switch=True)
+    dynamic_batch_only: Annotated[
+        bool, _switch("--dynamic-batch-only", "Also call at other batch sizes.")
     ] = False
+    pretrained: Annotated[bool, _switch("--pretrained", "Download real weights for a suite's models.")] = (
+        False
+    )
+    channels_last: Annotated[bool, _switch("--channels-last", "Lay 4-D weights and inputs out as NHWC.")] = (
+        False
+    )
+    compile_mode: Annotated[
+        CompileMode,
+        Axis("--compile-mode", "torch.compile's mode.", choices=get_args(CompileMode), shapes_compiler=True),
+    ] = "default"
+    fullgraph: Annotated[bool, _switch("--fullgraph", "A graph break is an error.", shapes_compiler=True)] = (
+        False
+    )
+    freezing: Annotated[
+        bool, _switch("--freezing", "Inductor treats weights as constants.", shapes_compiler=True)
+    ] = False
+    cpp_wrapper: Annotated[
+        bool, _switch("--cpp-wrapper", "Inductor calls its kernels from C++.", shapes_compiler=True)
+    ] = False
+    config: Annotated[  # shell words, one an option
+        str, Axis("--config", "Set an Inductor or Dynamo option.", "KEY=VALUE", "-c", shapes_compiler=True)
+    ] = ""
     batch_size: Annotated[
-        PositiveInt | None,
-        Axis("--batch-size", "Default: the model's own.", "N", bounds=(1, 2**24), in_id="never"),
+        PositiveInt | None, _number("--batch-size", "Default: the model's own.", (1, 2**24))
     ] = None
     threads: Annotated[
         PositiveInt | None,
-        Axis(
-            "--threads",
-            "Threads that a model runs on. Default: the cores available.",
-            "N",
-            bounds=(1, 4096),
-            in_id="never",
-        ),
+        _number("--threads", "Threads that a model runs on. Default: the cores available.", (1, 4096), "-t"),
     ] = None
-    seed: Annotated[
-        int, Axis("--seed", "Seeds weights and inputs. Default: 0.", "N", bounds=(0, 2**31), in_id="never")
-    ] = 0
+    seed: Annotated[int, _number("--seed", "Seeds weights and inputs. Default: 0.", (0, 2**31))] = 0
 
     @property
     def training(self) -> bool:
         return self.mode == "training"
 
     @property
+    def varies_shapes(self) -> bool:
+        return self.dynamic or self.dynamic_batch_only
+
+    @property
+    def options(self) -> list[str]:
+        """Each KEY=VALUE of --config."""
+        return shlex.split(self.config)
+
+    @property
     def configuration(self) -> tuple[str, ...]:
         """The parts of the id that do not name the model."""
-        parts = []
-        for name, axis in axes():
-            value = getattr(self, name)
-            if axis.in_id == "always":
-                parts.append(str(value))
-            elif axis.in_id == "when set" and value != Case.model_fields[name].default:
-                parts.append(name if value is True else f"{name}={value}")
-        return tuple(parts)
+        values, defaults = vars(self), _defaults()
+        return tuple(
+            self.label(name)
+            for name, axis in axes()
+            if axis.in_id == "always"
+            or (axis.in_id == "when set" and values[name] != defaults[name])
+            or name in self.multiplied
+        )
 
     @property
     def id(self) -> str:
         return "/".join(filter(None, (self.suite, self.name, self.variant, *self.configuration)))
+
+    @property
+    def eager_side(self) -> str:
+        """The same for cases that differ only in how they are compiled."""
+        return self.model_dump_json(exclude={name for name, axis in axes() if axis.shapes_compiler})
+
+    def label(self, name: str) -> str:
+        """The value of one axis, in words."""
+        value, axis = getattr(self, name), _axes()[name]
+        if isinstance(value, bool):
+            return name if value else axis.opposite.removeprefix("--").replace("-", "_")
+        return f"{name}={value}" if axis.bounds else str(value)
 
     def flags(self) -> list[str]:
         """The arguments that select this configuration."""
         words = []
         for name, axis in axes():
             value = getattr(self, name)
-            if axis.switch is None and value not in (None, ""):
+            if axis.switch is not None:
+                words += [axis.flag] if value == axis.switch else []
+            elif name == "config":
+                words += [word for option in self.options for word in (axis.flag, option)]
+            elif value not in (None, "") and (axis.in_id != "when set" or value != _defaults()[name]):
                 words += [axis.flag, str(value)]
-            elif axis.switch is not None and value == axis.switch:
-                words.append(axis.flag)
         return words
 
 
-def axes() -> Iterator[tuple[str, Axis]]:
+def axes() -> list[tuple[str, Axis]]:
     """Each axis with the name of its field, in the order of declaration."""
-    for name, field in Case.model_fields.items():
-        yield from ((name, item) for item in field.metadata if isinstance(item, Axis))
+    return list(_axes().items())
+
+
+@functools.cache
+def _axes() -> dict[str, Axis]:
+    fields = Case.model_fields.items()
+    return {name: item for name, field in fields for item in field.metadata if isinstance(item, Axis)}
+
+
+@functools.cache
+def _defaults() -> dict[str, Any]:
+    return {name: field.default for name, field in Case.model_fields.items()}

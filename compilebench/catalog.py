@@ -1,7 +1,6 @@
 """A suite's catalog: everything known about each of its models, as data."""
 
 import math
-import tomllib
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,8 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_v
 from compilebench.case import Mode
 from compilebench.errors import UserError, unknown
 from compilebench.record import Record
-
-LARGEST_CATALOG = 2**24
+from compilebench.toml_file import read_toml
 
 
 class BatchSizes(Record):
@@ -32,6 +30,7 @@ class Entry(Record):
     modes: tuple[Mode, ...] = get_args(Mode)
     params: PositiveInt | None = None  # at full size
     batch: BatchSizes | None = None  # default: the model's own
+    fast: bool = True  # false where another entry covers the architecture under --fast
     fast_variant: str = ""  # how --fast shrinks it
     # Measured under --fast. They decide the order, and how many cases start at once.
     cost_s: PositiveFloat = 30.0
@@ -68,15 +67,7 @@ class Catalog(Record):
 
 def read_catalog(path: Path) -> Catalog:
     try:
-        if path.stat().st_size > LARGEST_CATALOG:
-            raise UserError(f"{path} is over {LARGEST_CATALOG >> 20} MiB, which is too large for a catalog.")
-        catalog = Catalog.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from None
+        catalog = Catalog.model_validate(read_toml(path))
     except ValidationError as error:
         raise UserError(f"{path}: {_explain(error)}") from None
     models: dict[str, Entry] = {}

@@ -83,6 +83,8 @@ class Environment(Record):
     cores: int
     device: str
     accelerator: str | None
+    driver: str | None = None
+    tf32: tuple[str, ...] = ()  # the operators that may use it by default
     compiler: str | None
     allocator: str
     variables: dict[str, str] = Field(default_factory=dict)

@@ -18,6 +18,8 @@ class Selection(Record):
     exclude: tuple[str, ...] = ()
     fast: bool = False
     torchbench_dir: str | None = None
+    batch_sizes: dict[str, int] = Field(default_factory=dict)  # by model, in lower case
+    shard: tuple[int, int] | None = None  # which, counted from 1, and of how many
     only: tuple[str, ...] = ()  # case ids, for --rerun-failed
 
 
@@ -31,6 +33,9 @@ class Settings(Record):
     memory_limit: int | None = None
     retries: int = 0
     stock_build: bool = False
+    repeat: int | None = None
+    warm_start: bool = False
+    export_profiler_trace: bool = False
     max_failures: int | None = None
 
     def flags(self) -> list[str]:
@@ -46,3 +51,22 @@ class Options(Record):
     selection: Selection = Selection()
     axes: dict[str, list[Any]] = Field(default_factory=dict)  # the values given for each axis of `Case`
     settings: Settings = Settings()
+
+
+class Cluster(Record):
+    """What to ask of Slurm for each shard."""
+
+    shards: int = 4
+    partition: str | None = None
+    gpus: int | None = None
+    cpus: int | None = None
+    minutes: int = 240
+
+
+def differences(then: dict[str, Any], now: dict[str, Any]) -> str:
+    """A line for each setting that is not the same."""
+    return "\n".join(
+        f"  {name}: was {then.get(name)}, is now {now.get(name)}"
+        for name in {**then, **now}
+        if then.get(name) != now.get(name)
+    )

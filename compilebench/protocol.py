@@ -9,6 +9,7 @@ from pathlib import Path
 from compilebench.case import Case
 from compilebench.catalog import Entry
 from compilebench.environment import Environment
+from compilebench.options import Settings
 from compilebench.result import Result
 from compilebench.suite import Suite
 
@@ -19,17 +20,18 @@ from compilebench.suite import Suite
 class Survey:
     """Find out what only torch and the suites' libraries know. Answered with `Findings`."""
 
-    suites: tuple[Suite, ...]
-    models: tuple[str, ...]
-    backends: tuple[str, ...]
-    device: str | None
+    suites: tuple[Suite, ...] = ()
+    models: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    compiler_options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Findings:
     environment: Environment
     suite_of: dict[str, str]
-    uses_inductor: bool
+    using_inductor: frozenset[str]  # of the backends
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,12 @@ class Measure:
 
     case: Case
     entry: Entry
-    timed: bool
+    settings: Settings
     may_batch: bool  # its C++ builds
+    is_warm_start: bool  # an earlier process filled the cache, and only the compile is to be timed
     cache: Path
-    cache_is_kept: bool
+    shared: Path | None  # for what other cases of the model need too
+    traces: Path  # how the names of its profiles begin
     pause_file: Path
     memory_limit: int
 

@@ -8,6 +8,10 @@ from compilebench.case import Case
 from compilebench.record import Record
 from compilebench.stats import Speedup, estimate_speedup
 
+# How the reason for a skip begins, when the user's own options caused it.
+NOT_FAST = "not in --fast"
+NOT_APPLICABLE = "not applicable"
+
 
 class Status(StrEnum):
     PASS = "pass"
@@ -105,10 +109,13 @@ class Result(Record):
     fingerprint: Fingerprint | None = None
     capture: Capture | None = None
     compile_time: CompileTime | None = None
+    warm_compile_time: CompileTime | None = None
+    top_operators: dict[str, dict[str, float]] | None = None  # for eager and compiled, seconds by name
     timing: Timing | None = None
     memory: PeakMemory | None = None
     batched: bool = False  # its C++ kernels were built together, not by the stock toolchain
     attempts: tuple[Status, ...] = ()
+    host: str | None = None
     elapsed_s: float | None = None
     peak_rss_bytes: int | None = None
 

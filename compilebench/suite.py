@@ -95,7 +95,7 @@ def _from_checkout(suite: Suite, checkout: str) -> Suite:
     names = sorted(file.parent.name for file in Path(checkout, layout.models).glob("*/__init__.py"))
     if not names:
         raise UserError(f"{checkout} is not a {suite.name} checkout: it has no models in {layout.models}.")
-    kept = "kind", "modes", "params", "batch", "cost_s", "memory_gb"
+    kept = "kind", "modes", "params", "batch", "fast", "cost_s", "memory_gb"
     models = {name: Entry(**{key: getattr(suite.entry(name), key) for key in kept}) for name in names}
     return Suite(
         suite.name, suite.catalog.model_copy(update={"models": models}), layout.loader, None, checkout

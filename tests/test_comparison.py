@@ -150,7 +150,7 @@ def test_more_noise_or_more_cases_need_a_larger_change(size, freedom, tests):
         (timed("m"), result("m", None), 1, "not finished"),
         (None, result("m", None), 1, "not finished"),
         (timed("m"), result("m", "skipped", reason="too big"), 1, "missing: skipped (too big)"),
-        (timed("m"), result("m", "skipped", reason=TOO_SLOW), 0, "Dropped out: m (too slow for --fast)"),
+        (timed("m"), result("m", "skipped", reason=TOO_SLOW), 0, "Dropped out: m (not in --fast)"),
         (timed("m"), result("m"), 1, "could no longer be timed"),
         (timed("m"), timed("m", breaks=2), 0, "graph breaks: 0 -> 2"),
         (timed("m"), timed("m", compiled=4, batch_size=8), 0, "not comparable: batch size 2 -> 8"),

@@ -20,7 +20,7 @@ from compilebench.sweep import plan
 from compilebench.views.spreadsheets import spreadsheets
 
 CONFIGURATION = "inductor/inference/float32/cpu"
-TOO_SLOW = plan.too_slow(Suite("zoo", Catalog(fast_limit_s=1, models={"m": Entry()})), "m")
+TOO_SLOW = plan.why_not_fast(Suite("zoo", Catalog(fast_limit_s=1, models={"m": Entry()})), "m")
 TEMPLATE = folder.read(TESTS / "data" / "format-1").manifest
 
 
@@ -93,7 +93,7 @@ def held(tmp_path, file):
         ("oom,", {"status": "OOM"}, 0, "known failure"),
         ("skipped,", {"status": "skipped", "reason": "too big"}, 0, "as expected"),
         (None, {"status": "skipped", "reason": "too big"}, 0, "skipped, unlisted"),
-        ("pass,0", {"status": "skipped", "reason": TOO_SLOW}, 0, "left out (too slow for --fast)"),
+        ("pass,0", {"status": "skipped", "reason": TOO_SLOW}, 0, "left out (not in --fast)"),
         ("pass,0", {"status": "crash"}, 1, "new failure"),
         ("pass,0", {"status": "inconclusive"}, 1, "new failure"),
         (None, {"status": "crash"}, 1, "new failure"),

@@ -43,7 +43,7 @@ def test_the_timm_sweep_checks_and_times(timm_run):
     assert figures.speedup_low <= figures.speedup <= figures.speedup_high
     assert figures.speedup == pytest.approx(figures.eager_ms / figures.compiled_ms, rel=1e-4)
     assert (skipped["status"], skipped["speedup"], skipped["compile_s"]) == ("skipped", "", "")
-    assert "too slow for --fast" in skipped["reason"]
+    assert "--fast: too slow" in skipped["reason"]
 
 
 def test_it_names_the_torch_first_and_leaves_no_cache(timm_run):

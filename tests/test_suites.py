@@ -4,7 +4,6 @@ import zipfile
 
 import pytest
 import torch
-from compilebench_suites.timm import loader
 from conftest import TESTS
 
 from compilebench.case import Case
@@ -12,6 +11,7 @@ from compilebench.catalog import Entry
 from compilebench.options import Selection
 from compilebench.suite import installed
 from compilebench.sweep import plan
+from compilebench_suites.timm import loader
 
 
 def test_the_fast_set_is_broad(cli):

@@ -8,7 +8,7 @@ from conftest import TESTS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilebench.cli.run import parse_size
+from compilebench.cli.run_options import parse_size
 from compilebench.result import Status
 from compilebench.runs import folder
 from compilebench.text import one_line, redact

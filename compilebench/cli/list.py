@@ -20,7 +20,7 @@ def list_models(suites: tuple[str, ...], torchbench_dir: str | None, fast: bool,
     rows = [HEADINGS]
     for suite in plan.suites_for(Selection(suites=suites, torchbench_dir=torchbench_dir)):
         for name, entry in suite.catalog.models.items():
-            slow = plan.too_slow(suite, name)
+            slow = plan.why_not_fast(suite, name)
             if not (fast and slow):
                 cpu, gpu, small = map(str, entry.batch.model_dump().values() if entry.batch else ["own"] * 3)
                 costs = "skipped" if slow else small, f"{entry.cost_s:g}"

@@ -1,14 +1,19 @@
 """The `compilebench` command, and its exit codes."""
 
+import io
 import signal
 import sys
 import traceback
 
 import click
 
+from compilebench.cli.check import check
+from compilebench.cli.compare import compare
 from compilebench.cli.doctor import doctor
 from compilebench.cli.exit_codes import Exit
 from compilebench.cli.list import list_models
+from compilebench.cli.merge import merge
+from compilebench.cli.report import report
 from compilebench.cli.run import run
 from compilebench.cli.show import show
 from compilebench.errors import UserError
@@ -16,7 +21,8 @@ from compilebench.text import printable, redact
 
 
 @click.group(
-    commands=[run, list_models, show, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[run, list_models, show, check, compare, merge, report, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="compilebench")
 def compilebench() -> None:
@@ -31,6 +37,9 @@ def main() -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         code = compilebench.main(prog_name="compilebench", standalone_mode=False)
     except click.ClickException as error:

@@ -14,7 +14,7 @@ from compilebench.errors import UserError
 from compilebench.measure import backends, internals
 from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.devices import seed_everything
-from compilebench.measure.pipeline import Host, Pipeline
+from compilebench.measure.pipeline import Host, Pipeline, Wanted
 from compilebench.measure.workload import Workload
 from compilebench.result import Result
 
@@ -58,7 +58,7 @@ def check(
             threads=torch.get_num_threads(),
             seed=seed,
         )
-        return Pipeline(case, build, resolved, timed=False, host=Host()).run(workload)
+        return Pipeline(case, build, resolved, Wanted(), Host()).run(workload)
 
 
 def _builder(

@@ -3,20 +3,29 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
+from compilebench.case import AOT_INDUCTOR
 from compilebench.errors import UserError, unknown
 from compilebench.measure import internals, loading
+from compilebench.measure.exporting import Exporter
 from compilebench.target import Target
 from compilebench.text import describe
 
-Backend = str | Callable[..., Any]
+Backend = str | Exporter | Callable[..., Any]
+
+EXPORTERS = MappingProxyType(
+    {"export": Exporter(), "export_strict": Exporter(strict=True), AOT_INDUCTOR: Exporter(ahead_of_time=True)}
+)
 
 
 def resolve(text: str) -> Backend:
+    if text in EXPORTERS:
+        return EXPORTERS[text]
     if ":" not in text:
         if text not in internals.registered_backends():
-            raise unknown("backend", text, internals.registered_backends())
+            raise unknown("backend", text, [*internals.registered_backends(), *EXPORTERS])
         return text
     try:
         backend = loading.function(text)
@@ -30,6 +39,8 @@ def resolve(text: str) -> Backend:
 def uses_inductor(text: str) -> bool:
     """Whether Inductor's one-off costs should be paid before this backend's compiles are timed."""
     backend = resolve(text)
+    if isinstance(backend, Exporter):
+        return backend.ahead_of_time
     if isinstance(backend, str):
         backend = internals.registered_backend(text)
         if getattr(backend, "__module__", "").startswith("torch."):

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from compilebench.measure import internals
 from compilebench.measure.backends import Backend
+from compilebench.measure.exporting import Exporter
+from compilebench.measure.workload import Workload
 from compilebench.result import Capture, CompileTime, Cost
 
 Seconds = NDArray[np.float64]  # wall, CPU
@@ -29,20 +31,25 @@ class _Call:
 
 
 class Compilation:
-    def __init__(self, backend: Backend, clock: Callable[[], float]) -> None:
+    def __init__(self, backend: Backend, clock: Callable[[], float], fullgraph: bool) -> None:
         self.graph_runs = 0
         self.compiles = 0
         self._backend = backend
         self._clock = clock
+        self._fullgraph = fullgraph
         self._wrapped: tuple[object, Callable[..., Any]] | None = None
         self._stack: list[str] = []
         self._mark = self._read()
         self._spent: defaultdict[str, Seconds] = defaultdict(lambda: np.zeros(2))
         self._calls: list[_Call] = []
 
-    def wrap(self, model: Callable[..., Any]) -> Callable[..., Any]:
+    def wrap(self, workload: Workload) -> Callable[..., Any]:
+        model = workload.model
         if not self._wrapped or self._wrapped[0] is not model:
-            self._wrapped = model, torch.compile(model, backend=self._backend)
+            if isinstance(self._backend, Exporter):
+                self._wrapped = model, self._backend.wrap(model, workload.calls, self)
+            else:
+                self._wrapped = model, torch.compile(model, backend=self._backend, fullgraph=self._fullgraph)
         return self._wrapped[1]
 
     @contextlib.contextmanager
@@ -99,7 +106,9 @@ class Compilation:
         )
 
     def capture(self) -> Capture:
-        return internals.capture(recompiles=sum(call.compiled for call in self._calls[1:]))
+        capture = internals.capture(recompiles=sum(call.compiled for call in self._calls[1:]))
+        is_exported = isinstance(self._backend, Exporter)
+        return capture.model_copy(update={"graphs": 1, "fallbacks_to_eager": 0}) if is_exported else capture
 
     def _read(self) -> Seconds:
         return np.array([self._clock(), time.process_time()])

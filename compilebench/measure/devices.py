@@ -3,6 +3,8 @@
 import itertools
 import pickle
 import random
+import shutil
+import subprocess
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +33,29 @@ def resolve(requested: str | None) -> str:
 def accelerator_name(device: str) -> str | None:
     name_of = getattr(torch.get_device_module(device), "get_device_name", None)
     return name_of(device) if name_of else None
+
+
+def driver(device: str) -> str | None:
+    if device.startswith("cuda") and (tool := shutil.which("nvidia-smi")):
+        query = [tool, "--query-gpu=driver_version", "--format=csv,noheader"]
+        versions = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
+        return f"{versions[0]} (CUDA {torch.version.cuda})" if versions else None
+    properties = getattr(torch.get_device_module(device), "get_device_properties", None)
+    return getattr(properties and properties(device), "driver_version", None) or torch.version.hip
+
+
+def tf32_operators(device: str) -> tuple[str, ...]:
+    """Those that torch may now run on float32 operands cut to ten bits."""
+    if not device.startswith("cuda"):
+        return ()
+    settings = {"convolution": torch.backends.cudnn.conv, "matmul": torch.backends.cuda.matmul}
+    return tuple(name for name, setting in settings.items() if setting.fp32_precision == "tf32")
+
+
+def select(device: str) -> None:
+    """Make it the device on which a model's own `.cuda()` or `.xpu()` puts a tensor."""
+    if device != "cpu" and (index := torch.device(device).index):
+        torch.accelerator.set_device_index(index)
 
 
 def synchroniser(device: str) -> Callable[[], None]:

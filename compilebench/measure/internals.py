@@ -195,6 +195,33 @@ def eager_random_numbers() -> Iterator[None]:
         yield
 
 
+def _option_modules() -> dict[str, Any]:
+    names = {"inductor": "_inductor.config", "dynamo": "_dynamo.config", "functorch": "_functorch.config"}
+    names["fx"] = "fx.experimental._config"
+    return {component: importlib.import_module(f"torch.{name}") for component, name in names.items()}
+
+
+def option_types() -> dict[str, dict[str, Any]]:
+    """For each part of the compiler, the type of each of its options."""
+    return {
+        component: {key: entry.value_type for key, entry in module._config.items()}
+        for component, module in _option_modules().items()
+    }
+
+
+def set_option(component: str, key: str, value: object) -> None:
+    setattr(_option_modules()[component], key, value)
+
+
+def mode_options(mode: str) -> dict[str, Any]:
+    return torch._inductor.list_mode_options(mode)
+
+
+def build_ahead_of_time(exported: torch.export.ExportedProgram, file: str) -> Callable[..., Any]:
+    package = torch._inductor.aoti_compile_and_package(exported, package_path=file)
+    return torch._inductor.aoti_load_package(package)
+
+
 def cuda_graphs_in_use() -> bool:
     trees = sys.modules.get("torch._inductor.cudagraph_trees")
     return bool(

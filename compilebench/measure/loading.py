@@ -3,19 +3,22 @@
 import functools
 import importlib
 import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 from compilebench.case import Case
 from compilebench.catalog import Entry
+from compilebench.measure.sharing import Shared
 from compilebench.measure.workload import SkipError, Workload
 from compilebench.target import Target
 
 # Float32 copies of its parameters that a case holds at once, at the least. Inference has the model and
 # the copy that a lane runs on. Training adds three calls' gradients and one step, for two lanes.
 COPIES = {"inference": 2, "training": 10}
+OUR_LOADERS = "compilebench_suites."
 
 
-def load(case: Case, entry: Entry, memory_limit: int) -> Workload:
+def load(case: Case, entry: Entry, memory_limit: int, shared: Shared) -> Workload:
     loader = None if entry.build else importlib.import_module(entry.loader)
     params = None if case.variant else entry.params
     if not params and (count := getattr(loader, "count_parameters", None)):
@@ -26,9 +29,14 @@ def load(case: Case, entry: Entry, memory_limit: int) -> Workload:
             f"too big: {params:,} parameters need at least {needed / 2**30:.1f} GiB in {case.mode},"
             f" and {memory_limit / 2**30:.1f} GiB is available"
         )
+    # Building a user's model, or a checkout's, may register operators or set options. Each case needs that.
     if loader:
-        workload: Workload = loader.load(case, entry)
-        return workload
+        build: Callable[[], Workload] = functools.partial(loader.load, case, entry)
+        return (
+            shared.once("workload", build)
+            if entry.loader.startswith(OUR_LOADERS) and not case.checkout
+            else build()
+        )
     return Workload.built_by(functools.partial(function(entry.build), **entry.args))
 
 

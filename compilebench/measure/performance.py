@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
 import torch
 
-from compilebench.measure import devices, timing
+from compilebench.measure import devices, timing, tracing
 from compilebench.measure.check import inputs
 from compilebench.measure.check.lanes import CallError, Lanes
 from compilebench.measure.check.observe import find_outputs, find_state
@@ -32,7 +34,7 @@ class Bench:
         self._workload = workload
         self._compilation = compilation
         self._uses_up_inputs = uses_up_inputs
-        self._compiled = compilation.wrap(workload.model)
+        self._compiled = compilation.wrap(workload)
         self._shared = inputs.held_by(workload)
         self._synchronise = devices.synchroniser(lanes.case.device)
         self._leaves = [tensor for tensor in tensors_in(workload.calls[0]) if tensor.is_leaf]
@@ -40,8 +42,16 @@ class Bench:
         # A rate of zero is the same work, and keeps the weights the ones that were checked.
         self._optimizer = torch.optim.SGD(parameters, lr=0.0) if parameters else None
 
-    def time(self) -> Timing:
-        return timing.sample(lambda: self._ready(compiled=False), lambda: self._ready(compiled=True))
+    def time(self, fewest_pairs: int | None) -> Timing:
+        eager, compiled = (partial(self._ready, side) for side in (False, True))
+        return timing.sample(eager, compiled, fewest_pairs=max(fewest_pairs or 0, timing.FEWEST_PAIRS))
+
+    def profile(self, stem: Path) -> dict[str, dict[str, float]]:
+        tops = {}
+        for side in ("eager", "compiled"):
+            with self._ready(side == "compiled") as run:
+                tops[side] = tracing.trace(run, Path(f"{stem}.{side}.json"), self._lanes.case.device)
+        return tops
 
     def memory(self) -> PeakMemory:
         resident = storage_bytes(tensors_in((self._workload.model, self._workload.calls[0])))

@@ -5,7 +5,8 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,16 +25,29 @@ from compilebench.measure.check.snapshot import can_rewind
 from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.compiling import Compilation
+from compilebench.measure.exporting import Exporter
 from compilebench.measure.performance import Bench, UntimeableError
+from compilebench.measure.sharing import Shared
 from compilebench.measure.workload import SkipError, Workload
-from compilebench.result import Capture, Result, Status
+from compilebench.result import NOT_APPLICABLE, Capture, Result, Status
 from compilebench.text import describe, one_line
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to find out beyond the verdict."""
+
+    compile_time: bool = False
+    speed: bool = False
+    fewest_pairs: int | None = None
+    traces: Path | None = None  # how the names of the profiles begin
 
 
 class Host:
     """What a case needs from its surroundings. This one is a plain process, with no supervisor."""
 
     current = protocol.Phase("starting")
+    shared = Shared()
 
     def phase(self, phase: protocol.Phase) -> None:
         self.current = phase
@@ -56,11 +70,13 @@ class Host:
 
 
 class Pipeline:
-    def __init__(self, case: Case, build: Callable[[], Workload], backend: Backend, timed: bool, host: Host):
+    def __init__(
+        self, case: Case, build: Callable[[], Workload], backend: Backend, wanted: Wanted, host: Host
+    ):
         self._case = case
         self._build = build
         self._backend = backend
-        self._timed = timed
+        self._wanted = wanted
         self._host = host
         self._fields: dict[str, Any] = {}
         self._notes: list[str] = []
@@ -82,7 +98,7 @@ class Pipeline:
             self._fields |= {"batch_size": batch_size, "tokens": workload.tokens}
             self._notes += workload.notes
             try:
-                checker = Checker(self._case, workload, rebuild)
+                checker = Checker(self._case, workload, rebuild, self._host.shared)
                 self._describe(checker)
                 self._enter("computing the reference")
                 checker.establish(self._host.fits)
@@ -90,7 +106,16 @@ class Pipeline:
                 return self._raised(Status.EAGER_FAIL_TO_RUN, error.cause, f"call {error.index + 1}: ")
             self._fields |= {"reference": checker.reference, "fingerprint": fingerprint(checker.baseline)}
 
-            compilation = Compilation(self._backend, self._host.clock)
+            changed = (key for keys in checker.baseline.changed for key in keys if key.role is Role.STATE)
+            if (
+                isinstance(self._backend, Exporter)
+                and self._backend.ahead_of_time
+                and (key := min(changed, default=None))
+            ):
+                why = f"the model changes {key.name}, and AOTInductor's copy of that cannot be read or reset"
+                return self._result(Status.SKIPPED, f"{NOT_APPLICABLE}: {why}")
+
+            compilation = Compilation(self._backend, self._host.clock, self._case.fullgraph)
             internals.reset_compiler()
             stack.enter_context(internals.listening(compilation))
             if checker.lanes.drew_random_numbers:
@@ -111,7 +136,7 @@ class Pipeline:
             why = next(iter(capture.break_reasons), "")
             return self._result(Status.NOT_COMPILED, "Dynamo captured no graph" + (why and f": {why}"))
         self._notes += _capture_notes(capture, compilation.eager_calls)
-        if self._timed:
+        if self._wanted.compile_time:
             self._fields["compile_time"] = compilation.cost()
 
         verdict = checker.verdict(trace)
@@ -120,9 +145,8 @@ class Pipeline:
         if verdict.status is Status.FAIL_ACCURACY:
             return self._judged(verdict)
         try:
-            measured = (
-                self._measure(checker, compilation) if self._timed and verdict.status is Status.PASS else {}
-            )
+            measures = verdict.status is Status.PASS and (self._wanted.speed or self._wanted.traces)
+            measured = self._measure(checker, compilation) if measures else {}
             self._enter("checking again")
             again = checker.verdict(
                 checker.lanes.compiled(compilation, calls=1), "call 1 repeated at the end"
@@ -137,18 +161,24 @@ class Pipeline:
 
     def _measure(self, checker: Checker, compilation: Compilation) -> dict[str, Any]:
         uses_up_inputs = any(key.role is Role.INPUT for key in checker.baseline.changed[0])
-        self._enter("timing")
+        measured: dict[str, Any] = {}
         with checker.lanes.open(Copier(), compiled=True) as workload:
             bench = Bench(checker.lanes, workload, compilation, uses_up_inputs)
             try:
-                with self._host.quiet():
-                    timing = bench.time()
-                self._enter("measuring memory")
-                measured = {"timing": timing, "memory": bench.memory()}
+                if self._wanted.speed:
+                    self._enter("timing")
+                    with self._host.quiet():
+                        measured["timing"] = bench.time(self._wanted.fewest_pairs)
+                    self._enter("measuring memory")
+                    measured["memory"] = bench.memory()
+                if self._wanted.traces:
+                    self._enter("profiling")
+                    with self._host.quiet():
+                        measured["top_operators"] = bench.profile(self._wanted.traces)
             except UntimeableError as error:
                 self._notes.append(f"no speedup, because {error}")
                 return {}
-        if timing.speedup.noisy:
+        if (timing := measured.get("timing")) and timing.speedup.noisy:
             self._notes.append(f"noisy timing: the speedup is uncertain by {timing.speedup.uncertainty:.0%}")
         return measured
 

@@ -12,7 +12,7 @@ import torch
 from compilebench import machine
 from compilebench.environment import Environment
 from compilebench.errors import UserError, unknown
-from compilebench.measure import allocator, backends, devices
+from compilebench.measure import allocator, backends, configuring, devices
 from compilebench.measure.toolchain import compiler_version
 from compilebench.protocol import Findings, Survey
 from compilebench.suite import Suite
@@ -28,8 +28,11 @@ def survey(request: Survey) -> Findings:
             f"torch {torch.__version__} is too old. Install {'.'.join(map(str, OLDEST_TORCH))} or newer."
         )
     suite_of = {model: _suite_of(model, request.suites) for model in request.models}
-    uses_inductor = [backends.uses_inductor(backend) for backend in request.backends]
-    return Findings(_environment(devices.resolve(request.device)), suite_of, any(uses_inductor))
+    using_inductor = frozenset(filter(backends.uses_inductor, request.backends))
+    for option in request.compiler_options:
+        configuring.parse(option)
+    found = [devices.resolve(device) for device in request.devices or [None]]
+    return Findings(_environment(min(found, key="cpu".__eq__)), suite_of, using_inductor)
 
 
 def _suite_of(model: str, suites: tuple[Suite, ...]) -> str:
@@ -68,6 +71,8 @@ def _environment(device: str) -> Environment:
         cores=machine.cores(),
         device=device,
         accelerator=devices.accelerator_name(device),
+        driver=devices.driver(device),
+        tf32=devices.tf32_operators(device),
         compiler=compiler_version(),
         allocator=allocator.describe(),
     )

@@ -19,7 +19,12 @@ LOOKS = ((0.5, 0.01), (1.0, 0.02), (1.8, 0.035), (3.0, 0.0))
 Side = Callable[[], AbstractContextManager[Callable[[], object]]]
 
 
-def sample(eager: Side, compiled: Side, clock: Callable[[], float] = time.perf_counter) -> Timing:
+def sample(
+    eager: Side,
+    compiled: Side,
+    clock: Callable[[], float] = time.perf_counter,
+    fewest_pairs: int = FEWEST_PAIRS,
+) -> Timing:
     """Alternate which side goes first, until the interval is tight or the budget is spent."""
     sides = eager, compiled
     samples: tuple[list[float], list[float]] = [], []
@@ -35,7 +40,7 @@ def sample(eager: Side, compiled: Side, clock: Callable[[], float] = time.perf_c
         # Looking after every pair would stop on a lucky streak, and the interval would be too narrow.
         start = clock()
         for seconds, good_enough in LOOKS:
-            while len(samples[0]) < FEWEST_PAIRS or clock() < start + seconds:
+            while len(samples[0]) < fewest_pairs or clock() < start + seconds:
                 for index in (0, 1, 1, 0):
                     samples[index].append(_seconds(sides[index], repeats, clock))
                 gc.collect(0)

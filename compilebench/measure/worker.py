@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import functools
+import gc
 import importlib
 import resource
 import signal
@@ -18,12 +19,25 @@ import torch
 
 from compilebench import machine, protocol
 from compilebench.errors import UserError
-from compilebench.measure import allocator, backends, batching, internals, loading, openmp, staleness
-from compilebench.measure.pipeline import Host, Pipeline
+from compilebench.measure import (
+    allocator,
+    backends,
+    batching,
+    configuring,
+    devices,
+    internals,
+    loading,
+    openmp,
+    staleness,
+)
+from compilebench.measure.pipeline import Host, Pipeline, Wanted
+from compilebench.measure.sharing import Shared
 from compilebench.measure.survey import survey
 from compilebench.measure.toolchain import warm_up
 from compilebench.result import Result, Status
 from compilebench.text import describe
+
+YOUNG_OBJECTS = 100_000
 
 
 class SupervisedHost(Host):
@@ -31,7 +45,8 @@ class SupervisedHost(Host):
         self._supervisor = supervisor
         self._clock = protocol.PausableClock(task.pause_file)
         self._limit = task.memory_limit
-        self._cache_is_kept = task.cache_is_kept
+        self._cache_is_kept = task.settings.cache == "keep"
+        self.shared = Shared(task.shared)
         self._first_batch = threading.Lock()
         self._inherited = psutil.Process().memory_info().rss
         self._started = self._clock()
@@ -95,11 +110,23 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
             supervisor.send(error)
 
 
+def _wanted(task: protocol.Measure) -> Wanted:
+    if task.is_warm_start:
+        return Wanted(compile_time=True)
+    timed, traced = not task.settings.accuracy, task.settings.export_profiler_trace
+    return Wanted(timed, timed, task.settings.repeat, task.traces if traced else None)
+
+
 def _measure(task: protocol.Measure, supervisor: Connection) -> protocol.Finished:
     case = task.case
     host = SupervisedHost(task, supervisor)
     try:
         allocator.fix()
+        if (
+            task.settings.accuracy
+        ):  # a compile makes millions of objects, and collecting them often is time lost
+            gc.set_threshold(YOUNG_OBJECTS)
+        devices.select(case.device)
         internals.use_cache(task.cache)
         internals.set_compile_threads(machine.cores())
         torch.set_num_threads(case.threads or machine.cores())
@@ -107,8 +134,9 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> protocol.Finishe
             internals.route_cpp_kernels(batching.Builder(task.cache / "batched", host.use_batched_build))
         host.phase(protocol.Phase("loading the backend"))
         backend = backends.resolve(case.backend)
-        load = functools.partial(loading.load, case, task.entry, task.memory_limit)
-        return protocol.Finished(Pipeline(case, load, backend, task.timed, host).run())
+        configuring.apply(case)
+        load = functools.partial(loading.load, case, task.entry, task.memory_limit, host.shared)
+        return protocol.Finished(Pipeline(case, load, backend, _wanted(task), host).run())
     except Exception as error:
         traceback.print_exc()
         reason = f"compilebench itself failed while {host.current.name}: {describe(error)}"

@@ -7,11 +7,12 @@ from pathlib import Path
 from compilebench.case import USER_SUITE
 from compilebench.errors import UserError
 from compilebench.nightly.outcomes import Outcome
+from compilebench.result import NOT_APPLICABLE, NOT_FAST
 from compilebench.runs.folder import Manifest
 from compilebench.suite import EVERY_SUITE, installed, is_file
 from compilebench.sweep import plan
 
-TOO_SLOW = "too slow for --fast"
+ELSEWHERE = "in another shard"
 NOT_SELECTED = "not selected"
 OTHER_CONFIGURATION = "of another configuration"
 SIZES = r"(?:(?:layers|width|vocab|seq)\d+-?)+"
@@ -23,9 +24,10 @@ class Coverage:
     def __init__(self, manifest: Manifest | None, by_name: bool) -> None:
         self._manifest = manifest
         self._by_name = by_name
-        cases = manifest.cases if manifest else ()
+        cases = (*manifest.cases, *manifest.elsewhere) if manifest else ()
         self._planned = {("" if by_name else case.suite.casefold(), case.name.casefold()) for case in cases}
         self._suites = {case.suite.casefold() for case in cases} | _named_suites(manifest)
+        self._elsewhere = {case.id.casefold() for case in manifest.elsewhere} if manifest else set()
         self._endings = _configurations(manifest)
         variants = [SIZES, *{re.escape(case.variant.casefold()) for case in cases if case.variant}]
         self._model = re.compile(rf"(.*?)(?:{'_' if by_name else '/'}({'|'.join(variants)}))?", re.DOTALL)
@@ -33,7 +35,7 @@ class Coverage:
     def left_out(self, key: str, outcome: Outcome | None) -> str:
         """Why a case was left out on purpose, or "" if it ran or should have."""
         if outcome:
-            return TOO_SLOW if outcome.reason.startswith(TOO_SLOW) else ""
+            return next((why for why in (NOT_FAST, NOT_APPLICABLE) if outcome.reason.startswith(why)), "")
         if not self._manifest:
             return ""
         options = self._manifest.options
@@ -50,9 +52,9 @@ class Coverage:
         assert parts
         name, variant = parts.groups("")
         if (suite, name) in self._planned:
-            return OTHER_CONFIGURATION
+            return ELSEWHERE if key.casefold() in self._elsewhere else OTHER_CONFIGURATION
         alone = options.selection.model_copy(update={"models": (name,)})
-        if options.selection.models or not plan.choose(alone, ()):
+        if options.selection.models or options.selection.only or not plan.choose(alone, ()):
             return NOT_SELECTED
         # --fast takes the variant from the catalog, which no longer has the model.
         asked = options.axes.get("variant") or [variant if options.selection.fast else ""]
@@ -73,7 +75,7 @@ def _configurations(manifest: Manifest | None) -> list[str]:
     """How the ids of the run's cases end, the longest first."""
     if not manifest:
         return []
-    cases = list({case.configuration: case for case in manifest.cases}.values())
+    cases = list({case.configuration: case for case in (*manifest.cases, *manifest.elsewhere)}.values())
     if manifest.options.axes.get("dtype", ["native"]) == ["native"]:  # which depends on the model
         cases = [
             case.model_copy(update={"dtype": dtype}) for case in cases for dtype in ("native", "float32")

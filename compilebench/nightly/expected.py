@@ -10,7 +10,7 @@ from compilebench.nightly import outcomes
 from compilebench.nightly.outcomes import BY_CASE, BY_NAME, Outcome
 from compilebench.nightly.tables import Table, read_table
 from compilebench.runs.folder import write_atomically
-from compilebench.views.spreadsheets import _cell as spreadsheet_cell
+from compilebench.views.spreadsheets import spreadsheet_cell
 
 UPSTREAM_GAP = "\n" * 3  # between rows, against merge conflicts
 

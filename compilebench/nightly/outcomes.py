@@ -11,7 +11,7 @@ from compilebench.nightly.tables import Line, Table, word
 from compilebench.result import Result, Status
 from compilebench.runs.folder import UNFINISHED, Run
 from compilebench.views.rows import Row
-from compilebench.views.upstream import _accuracy as accuracy_row
+from compilebench.views.upstream import accuracy_row
 
 BY_CASE = ("case", "status")
 BY_NAME = ("name", "accuracy")  # upstream's

@@ -73,7 +73,7 @@ def _facts(manifest: Manifest) -> dict[str, object]:
 
 
 def _of_result(result: Result, manifest: Manifest) -> Entry:
-    case, environment = result.case, manifest.environment
+    case, environment = result.case, manifest.origin(result.case).environment
     speedup, time, memory = result.timing and result.timing.speedup, result.compile_time, result.memory
     figures = _figures(
         speedup.value if speedup else None,

@@ -23,7 +23,11 @@ def database_records(history: History) -> str:
 def _records(entry: Entry) -> Iterator[dict[str, Any]]:
     if not (cells := _upstream_cells(entry)):
         return
-    case, row, environment = entry.result.case, entry.row, entry.run.manifest.environment
+    case, row, environment = (
+        entry.result.case,
+        entry.row,
+        entry.run.manifest.origin(entry.result.case).environment,
+    )
     dtype = "amp" if case.dtype.startswith("amp") else row["dtype"]
     benchmark = {
         "name": "TorchInductor",

@@ -6,9 +6,11 @@ import hashlib
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,6 +31,14 @@ PARTIAL = ".partial"
 UNFINISHED = "not finished: the sweep was stopped, or is still running. --resume completes it"
 
 
+class Part(Record):
+    """One of the runs in a merged one."""
+
+    environment: Environment
+    directory: str
+    cases: tuple[str, ...]
+
+
 class Manifest(Record):
     format: int = FORMAT
     started: datetime
@@ -40,6 +50,16 @@ class Manifest(Record):
     imports_s: float
     toolchain: Cost | None
     cases: tuple[Case, ...]
+    elsewhere: tuple[Case, ...] = ()  # the other shards' cases
+    parts: tuple[Part, ...] = ()
+
+    def origin(self, case: Case) -> "Part | Manifest":
+        """Whichever has the environment and the directory that the case ran in."""
+        return self._part_of.get(case.id, self) if self.parts else self
+
+    @cached_property
+    def _part_of(self) -> dict[str, Part]:
+        return {case: part for part in self.parts for case in part.cases}
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,10 @@ class Run:
 
     def log(self, case: Case) -> Path:
         return self.path / "logs" / f"{_file_stem(case)}.log"
+
+    def traces(self, case: Case) -> Path:
+        """How the names of the case's Chrome traces begin."""
+        return self.path / "traces" / _file_stem(case)
 
     def add(self, result: Result) -> None:
         write_atomically(_result_path(self.path, result.case), result.model_dump_json(exclude_defaults=True))
@@ -83,12 +107,15 @@ def read(path: Path) -> Run:
             raise UserError(
                 f"{path} has format {found}, and this compilebench reads up to {FORMAT}. Upgrade it."
             )
-    manifest = _parse(Manifest, path / MANIFEST, "")
-    files = ((case, _result_path(path, case)) for case in manifest.cases)
-    advice = " Delete it, and --resume runs that case again."
-    return Run(
-        path, manifest, {case.id: _parse(Result, file, advice) for case, file in files if file.exists()}
-    )
+    run = Run(path, _parse(Manifest, path / MANIFEST), {})
+    for case in run.manifest.cases:
+        try:
+            run.finished[case.id] = _parse(Result, _result_path(path, case))
+        except FileNotFoundError:
+            pass
+        except UserError as error:  # one bad file must not cost the other cases
+            print(f"Warning: {error} Its case counts as not finished.", file=sys.stderr)
+    return run
 
 
 @contextlib.contextmanager
@@ -123,20 +150,25 @@ def claimed(path: Path, resume: bool) -> Iterator[None]:
 def write_atomically(path: Path, text: str) -> None:
     path.parent.mkdir(exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
-    with partial.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def _parse(kind: type[R], file: Path, advice: str) -> R:
+def _parse(kind: type[R], file: Path) -> R:
     try:
         return kind.model_validate_json(file.read_bytes())
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise UserError(f"{file} is damaged: {where and where + ': '}{first['msg']}.{advice}") from None
+        raise UserError(f"{file} is damaged: {where and where + ': '}{first['msg']}.") from None
 
 
 def _result_path(folder: Path, case: Case) -> Path:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from compilebench import machine, protocol
 from compilebench.errors import UserError
 from compilebench.suite import installed, suite_names
+from compilebench.sweep.request import survey
 from compilebench.sweep.server import ServerLostError, fork_server
-from compilebench.sweep.sweep import survey, warm_up
+from compilebench.sweep.sweep import warm_up
 from compilebench.views.detail import environment_lines
 
 SCRATCH_BYTES = 1e9  # the precompiled header, and a cache for each running case
@@ -15,9 +16,9 @@ SCRATCH_BYTES = 1e9  # the precompiled header, and a cache for each running case
 
 def diagnose() -> Iterator[tuple[bool, str]]:
     """Whether each step worked, and what it found or how to fix it."""
-    with fork_server(None) as server:
+    with fork_server(only_cpu=False) as server:
         try:
-            environment = survey(server, protocol.Survey((), (), (), None)).environment
+            environment = survey(server, protocol.Survey()).environment
         except (UserError, ServerLostError) as error:
             yield False, str(error)
             return
@@ -37,7 +38,7 @@ def diagnose() -> Iterator[tuple[bool, str]]:
         yield roomy, room if roomy else f"{room}\nFree some, or set TMPDIR to a folder with 1 GB to spare."
 
         try:
-            cost = warm_up(server, environment.device)
+            cost = warm_up(server, [environment.device])
             yield True, f"Inductor compiles on {environment.device} (set-up took {cost.wall_s:.0f} s wall)"
         except (UserError, ServerLostError) as error:
             yield False, str(error)

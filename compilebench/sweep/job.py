@@ -2,9 +2,8 @@
 
 import contextlib
 import os
-import shutil
+import platform
 import signal
-import tempfile
 import time
 from pathlib import Path
 
@@ -20,17 +19,8 @@ GRACE_S = 1.0  # between TERM and KILL
 
 
 class Job:
-    def __init__(
-        self,
-        planned: Planned,
-        server: ForkServer,
-        log: Path,
-        timed: bool,
-        may_batch: bool,
-        cache: Path | None,
-        memory_limit: int,
-    ) -> None:
-        """Starts the case. Without a `cache`, it gets an empty one of its own."""
+    def __init__(self, planned: Planned, task: protocol.Measure, server: ForkServer, log: Path) -> None:
+        """Starts the case."""
         self.planned = planned
         self.phase = protocol.Phase("starting")
         self.active_s = 0.0
@@ -43,22 +33,11 @@ class Job:
         self.hung_up = False
         self._server = server
         self._log = log
-        self._folder = Path(tempfile.mkdtemp(dir=server.scratch))
-        self._clock = protocol.PausableClock(self._folder / "paused")
+        self._clock = protocol.PausableClock(task.pause_file)
         self._paused_at: float | None = None
         self._condemned: tuple[Status, str, float] | None = None
         self._oom_kills = machine.oom_kills()
         log.parent.mkdir(exist_ok=True)
-        task = protocol.Measure(
-            planned.case,
-            planned.entry,
-            timed,
-            may_batch,
-            cache or self._folder / "cache",
-            cache is not None,
-            self._folder / "paused",
-            memory_limit,
-        )
         self._pid, self.connection = server.fork(task, log)
         self._process = psutil.Process(self._pid)
 
@@ -130,7 +109,6 @@ class Job:
         code = self._server.end(self._pid)
         self.receive()
         self.connection.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
         self._redact_log()
         if self.finished:
             result = self.finished.result
@@ -138,7 +116,7 @@ class Job:
             status, reason = self._condemned[:2] if self._condemned else self._cause_of_death(code)
             result = Result(case=self.planned.case, status=status, reason=reason)
         seen = {"elapsed_s": self.active_s, "peak_rss_bytes": self.peak_rss or None, "batched": self.batched}
-        return result.model_copy(update=seen)
+        return result.model_copy(update={**seen, "host": platform.node()})
 
     def _cause_of_death(self, code: int) -> tuple[Status, str]:
         if code == -signal.SIGKILL and machine.oom_kills() > self._oom_kills:

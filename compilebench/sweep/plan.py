@@ -1,20 +1,24 @@
 """From options to the list of cases."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from compilebench.case import USER_SUITE, Case
+from compilebench.case import AMP, AOT_INDUCTOR, USER_SUITE, Case
+from compilebench.case import axes as declared_axes
 from compilebench.catalog import Entry
 from compilebench.errors import UserError
 from compilebench.options import Options, Selection
 from compilebench.protocol import Findings
+from compilebench.result import NOT_APPLICABLE, NOT_FAST
 from compilebench.suite import EVERY_SUITE, Suite, find_suites
 from compilebench.target import Target
 
+MOST_CASES = 100_000
 # Guesses, which only decide the order and how many cases start at once.
 TRAINING_FACTOR = 3
 BYTES_PER_PARAMETER = 18  # the model, a lane's copy of it, the float64 copy, and some activations
@@ -54,7 +58,7 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
         ]
     else:
         choices = [
-            Choice(name, suite, (selection.fast and too_slow(suite, name)) or _missing(entry))
+            Choice(name, suite, (selection.fast and why_not_fast(suite, name)) or _missing(entry))
             for suite in suites
             for name, entry in suite.catalog.models.items()
         ]
@@ -67,9 +71,12 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
     ]
 
 
-def too_slow(suite: Suite, name: str) -> str:
-    cost, limit = suite.catalog.models[name].cost_s, suite.catalog.fast_limit_s
-    return "" if cost <= limit else f"too slow for --fast: costs {cost:g} s, and the limit is {limit:g} s"
+def why_not_fast(suite: Suite, name: str) -> str:
+    entry = suite.catalog.models[name]
+    if not entry.fast:
+        return f"{NOT_FAST}: another model covers its architecture"
+    cost, limit = entry.cost_s, suite.catalog.fast_limit_s
+    return "" if cost <= limit else f"{NOT_FAST}: too slow, at {cost:g} s where the limit is {limit:g} s"
 
 
 def require_something_to_run(skips: list[tuple[str, str]]) -> None:
@@ -78,7 +85,7 @@ def require_something_to_run(skips: list[tuple[str, str]]) -> None:
         raise UserError("no model matches. `compilebench list` shows the names.")
     if all(why for _, why in skips):
         name, why = skips[0]
-        advice = f" Name one to run it: --model {name}" if "--fast" in why else ""
+        advice = f" Name one to run it: --model {name}" if why.startswith(NOT_FAST) else ""
         raise UserError(f"every model that matches is skipped. {name}: {why}.{advice}")
 
 
@@ -88,42 +95,64 @@ def verify_sources(texts: Iterable[str], directory: str) -> dict[str, str]:
     return {text: target.verify() for text, target in targets if target}
 
 
+def require_sane_size(choices: list[Choice], options: Options) -> None:
+    if (count := len(choices) * math.prod(map(len, options.axes.values()))) > MOST_CASES:
+        raise UserError(f"the options multiply to {count:,} cases, and the limit is {MOST_CASES:,}.")
+
+
 def plan(
     options: Options, choices: list[Choice], suites: tuple[Suite, ...], findings: Findings
 ) -> list[Planned]:
-    by_name = {suite.name: suite for suite in suites}
-    axes = {"threads": [findings.environment.cores], **options.axes, "device": [findings.environment.device]}
-    planned = (
-        _planned(
-            choice,
-            choice.suite or by_name.get(findings.suite_of.get(choice.name, "")),
-            dict(zip(axes, values, strict=True)),
-            options.selection.fast,
-        )
-        for choice, values in itertools.product(choices, itertools.product(*axes.values()))
-    )
-    only = set(options.selection.only)
-    return [item for item in planned if not only or item.case.id in only]
+    by_name, selection = {suite.name: suite for suite in suites}, options.selection
+    axes = {"threads": [findings.environment.cores], "device": [findings.environment.device], **options.axes}
+    multiplied = tuple(name for name, axis in declared_axes() if axis.bounds and len(axes.get(name, ())) > 1)
+    configurations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    planned: dict[
+        str, Planned
+    ] = {}  # by id, because two values may come to the same, as native and float32 do
+    for choice in choices:
+        suite = choice.suite or by_name.get(findings.suite_of.get(choice.name, ""))
+        entry = suite.entry(choice.name) if suite else Entry(build=choice.name)
+        model = {"suite": suite.name if suite else USER_SUITE, "checkout": suite.checkout if suite else ""}
+        for given in configurations:
+            values = _filled_in(given, choice.name, entry, selection)
+            case = Case(name=choice.name, multiplied=multiplied, **model, **values)
+            impossible = _why_impossible(case, entry, case.backend in findings.using_inductor)
+            planned[case.id] = _costed(
+                case, entry, f"{NOT_APPLICABLE}: {impossible}" if impossible else choice.skip
+            )
+    only = set(selection.only)
+    return [item for key, item in planned.items() if not only or key in only]
 
 
-def _planned(choice: Choice, suite: Suite | None, given: dict[str, Any], fast: bool) -> Planned:
-    entry = suite.entry(choice.name) if suite else Entry(build=choice.name)
-    given.setdefault("batch_size", entry.batch_size(given["device"], fast))
-    given.setdefault("variant", entry.fast_variant if fast and not given.get("pretrained") else "")
-    if not entry.build and given.get("dtype", "native") == "native":
-        given["dtype"] = "float32"
-    case = Case(
-        suite=suite.name if suite else USER_SUITE,
-        name=choice.name,
-        checkout=suite.checkout if suite else "",
+def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Selection) -> dict[str, Any]:
+    values = {
+        "batch_size": entry.batch_size(given["device"], selection.fast),
+        "variant": entry.fast_variant if selection.fast and not given.get("pretrained") else "",
+        "dtype": "native",
         **given,
-    )
-    skip = choice.skip
-    if case.mode not in entry.modes:
-        skip = f"it does not run in {case.mode}"
-    elif case.variant and not entry.fast_variant:
-        skip = "it has no variants"
+    }
+    values["batch_size"] = selection.batch_sizes.get(name.casefold(), values["batch_size"])
+    if values["dtype"] == AMP:
+        values["dtype"] = "amp-bfloat16" if given["device"] == "cpu" else "amp-float16"
+    elif values["dtype"] == "native" and not entry.build:
+        values["dtype"] = "float32"
+    return values
 
+
+def _why_impossible(case: Case, entry: Entry, uses_inductor: bool) -> str:
+    if case.mode not in entry.modes:
+        return f"it does not run in {case.mode}"
+    if case.variant and not entry.fast_variant:
+        return "it has no variants"
+    if not uses_inductor and (case.freezing or case.cpp_wrapper or case.compile_mode != "default"):
+        return f"it has an option of Inductor's, which {case.backend} does not use"
+    if case.training and (case.freezing or case.backend == AOT_INDUCTOR):
+        return f"{'freezing' if case.freezing else 'AOTInductor'} is for inference only"
+    return ""
+
+
+def _costed(case: Case, entry: Entry, skip: str) -> Planned:
     batches = case.batch_size / entry.batch.fast if case.batch_size and entry.batch else 0
     cost, memory = entry.cost_s, entry.memory_gb * 1e9 * (1 + batches / 16)
     if entry.params and entry.fast_variant and not case.variant:  # the costs are those of a smaller model

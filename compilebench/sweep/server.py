@@ -87,11 +87,11 @@ class ForkServer:
 
 
 @contextlib.contextmanager
-def fork_server(device: str | None, directory: str = ".") -> Iterator[ForkServer]:
+def fork_server(only_cpu: bool, directory: str = ".") -> Iterator[ForkServer]:
     with tempfile.TemporaryDirectory(prefix="compilebench-", ignore_cleanup_errors=True) as scratch:
         environment = {"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
         environment["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/server-cache"
-        if device == "cpu":  # or Dynamo would initialise a GPU before the fork
+        if only_cpu:  # or Dynamo would initialise a GPU before the fork
             environment |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
         ours, theirs = Pipe()
         lifeline, held = os.pipe()

@@ -10,8 +10,10 @@ from compilebench import machine, protocol
 from compilebench.options import Settings
 from compilebench.result import Result, Status
 from compilebench.runs.folder import Run
+from compilebench.sweep.attempts import Attempts
 from compilebench.sweep.job import Job
 from compilebench.sweep.plan import Planned
+from compilebench.sweep.scratch import Scratch
 from compilebench.sweep.server import ForkServer
 
 TICK_S = 0.2
@@ -20,22 +22,22 @@ USABLE_MEMORY = 0.9
 
 
 class Supervisor:
-    def __init__(self, server: ForkServer, run: Run, settings: Settings, kept_cache: Path | None) -> None:
+    def __init__(
+        self, server: ForkServer, run: Run, todo: list[Planned], settings: Settings, kept_cache: Path | None
+    ) -> None:
         self.jobs: list[Job] = []
         self.own_fault = False
         self._server = server
         self._run = run
         self._settings = settings
         self._kept_cache = kept_cache
-        environment = run.manifest.environment
-        self._slots = (
-            min(settings.jobs or environment.cores, environment.cores) if environment.device == "cpu" else 1
-        )
+        cores = run.manifest.environment.cores
+        self._slots = min(settings.jobs or cores, cores)
         self._memory = int(USABLE_MEMORY * machine.free_memory())
         self._memory_limit = settings.memory_limit or self._memory
-        self._queue: deque[Planned] = deque()
-        self._attempts: defaultdict[str, list[Result]] = defaultdict(list)
-        self._batched_failures: dict[str, Result] = {}
+        self._queue = deque(sorted(todo, key=lambda planned: -planned.cost_s))
+        self._scratch = Scratch(server.scratch, (planned.case for planned in todo))
+        self._attempts: defaultdict[str, Attempts] = defaultdict(lambda: Attempts(settings))
         self._must_be_alone: set[str] = set()
         self._timed: Job | None = None
 
@@ -43,9 +45,8 @@ class Supervisor:
     def is_timing(self) -> bool:
         return self._timed is not None
 
-    def results(self, plan: list[Planned]) -> Generator[Result | None, None, None]:
+    def results(self) -> Generator[Result | None, None, None]:
         """Each result as it comes, and None on each tick between."""
-        self._queue.extend(sorted(plan, key=lambda planned: -planned.cost_s))
         try:
             while self._queue or self.jobs:
                 self._start_what_fits()
@@ -68,16 +69,32 @@ class Supervisor:
             and self._has_room(self._queue[0])
         ):
             planned = self._queue.popleft()
-            log, timed = self._run.log(planned.case), not self._settings.accuracy
-            may_batch = not (timed or self._settings.stock_build or planned.case.id in self._batched_failures)
-            self.jobs.append(
-                Job(planned, self._server, log, timed, may_batch, self._kept_cache, self._memory_limit)
-            )
+            self.jobs.append(Job(planned, self._task(planned), self._server, self._run.log(planned.case)))
+
+    def _task(self, planned: Planned) -> protocol.Measure:
+        case, attempts = planned.case, self._attempts[planned.case.id]
+        folder = self._scratch.private(case, emptied=not attempts.is_warm)
+        return protocol.Measure(
+            case,
+            planned.entry,
+            self._settings,
+            attempts.may_batch,
+            attempts.is_warm,
+            cache=self._kept_cache or folder / "cache",
+            shared=self._scratch.shared(case),
+            traces=self._run.traces(case).absolute(),
+            pause_file=folder / "paused",
+            memory_limit=self._memory_limit,
+        )
 
     def _has_room(self, planned: Planned) -> bool:
         if not self.jobs:
             return True
         if self._must_be_alone & {planned.case.id, *(job.planned.case.id for job in self.jobs)}:
+            return False
+        if _accelerator(planned) and _accelerator(planned) in (
+            _accelerator(job.planned) for job in self.jobs
+        ):
             return False
         taken = sum(max(job.rss, job.planned.memory_bytes) for job in self.jobs)
         return taken + planned.memory_bytes <= self._memory
@@ -140,24 +157,15 @@ class Supervisor:
         if result.compile_time:
             labels = {"cache": self._settings.cache, "alone": job.compiled_alone}
             result = result.model_copy(update={"compile_time": result.compile_time.model_copy(update=labels)})
-        if result.batched and not result and result.case.id not in self._batched_failures:
-            self._batched_failures[result.case.id] = result
+        final = self._attempts[result.case.id].record(result)
+        if final is None:
             self._queue.appendleft(job.planned)
-            return None
-        attempts = [*self._attempts.pop(result.case.id, []), result]
-        # The stock build's pass does not undo a wrong result or a crash: either may be a rare fault.
-        batched = self._batched_failures.get(result.case.id)
-        if result and batched is not None and batched.status not in (Status.TIMEOUT, Status.OOM):
-            attempts.insert(
-                0, batched.model_copy(update={"reason": f"with batched builds, {batched.reason}"})
-            )
-        agreed = result.status is attempts[0].status
-        if agreed and result.status.is_failure and len(attempts) <= self._settings.retries:
-            self._attempts[result.case.id] = attempts
-            self._queue.appendleft(job.planned)
-            return None
-        statuses = tuple(attempt.status for attempt in attempts)
-        if agreed:
-            return result.model_copy(update={"attempts": statuses})
-        reason = f"attempts disagreed ({', '.join(statuses)}). The first: {attempts[0].reason}"
-        return attempts[0].model_copy(update={"status": Status.FLAKY, "reason": reason, "attempts": statuses})
+        else:
+            del self._attempts[result.case.id]
+            self._scratch.release(result.case)
+        return final
+
+
+def _accelerator(planned: Planned) -> str | None:
+    kind, _, index = planned.case.device.partition(":")
+    return None if kind == "cpu" else f"{kind}:{index or 0}"

@@ -13,6 +13,8 @@ def environment_lines(environment: Environment) -> Iterator[str]:
     yield torch_line(environment)
     yield machine_line(environment)
     yield f"compiler: {environment.compiler or 'none found'}"
+    if environment.accelerator:
+        yield f"driver: {environment.driver or 'unknown'}; TF32: {', '.join(environment.tf32) or 'off'}"
     versions = {
         "compilebench": environment.compilebench,
         "Python": environment.python,
@@ -49,7 +51,9 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
         speedup, pairs = result.timing.speedup, len(result.timing.eager_s)
         yield "speedup", f"{speedup.value:.3f}x (95%: {speedup.low:.3f} to {speedup.high:.3f}, {pairs} pairs)"
         for side, seconds in (("eager", speedup.eager_s), ("compiled", speedup.compiled_s)):
-            yield side, f"{seconds * 1e3:.4g} ms" + (f", {batch / seconds:,.1f} items/s" if batch else "")
+            counts = {"items": batch, "tokens": result.tokens}
+            rates = (f"{count / seconds:,.1f} {what}/s" for what, count in counts.items() if count)
+            yield side, ", ".join([f"{seconds * 1e3:.4g} ms", *rates])
     if memory := result.memory:
         yield (
             "peak memory",
@@ -60,6 +64,13 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
         yield from (
             (f"  {name}", f"{c.wall_s:.1f} s wall, {c.cpu_s:.1f} s CPU") for name, c in time.phases.items()
         )
+    if result.warm_compile_time:
+        yield "warm start", compile_text(result.warm_compile_time.model_copy(update={"cache": "keep"}))
+    if result.batched:
+        yield "build", "C++ kernels were built together"
+    for side, operators in (result.top_operators or {}).items():
+        yield f"{side} ops", f"{run.traces(case)}.{side}.json"
+        yield from (("", f"{seconds * 1e3:9.3f} ms  {name}") for name, seconds in operators.items())
     if capture := result.capture:
         yield (
             "graphs",

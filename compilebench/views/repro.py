@@ -10,9 +10,9 @@ from compilebench.target import absolute
 
 
 def repro(case: Case, manifest: Manifest) -> str:
-    environment = manifest.environment
+    environment, directory = manifest.origin(case).environment, manifest.origin(case).directory
     variables = [f"{name}={shlex.quote(value)}" for name, value in environment.variables.items()]
-    anywhere = case.model_copy(update={"backend": absolute(case.backend, manifest.directory)})
+    anywhere = case.model_copy(update={"backend": absolute(case.backend, directory)})
     words = [environment.executable, "-m", "compilebench", "run"]
     files = (Path(text) for text in manifest.options.selection.suites if is_file(text))
     file = next((file for file in files if file.stem == case.suite), None)
@@ -20,9 +20,9 @@ def repro(case: Case, manifest: Manifest) -> str:
         words += ["--suite", str(file or case.suite)]
     if case.checkout:
         words += ["--torchbench-dir", case.checkout]
-    name = absolute(case.name, manifest.directory) if case.suite == USER_SUITE else case.name
+    name = absolute(case.name, directory) if case.suite == USER_SUITE else case.name
     words += ["--model", name, *anywhere.flags()]
     # The user's code may import or open relative paths, and a name outside the catalogs may be one.
     if file or ":" in case.backend or case.suite == USER_SUITE or case.name in manifest.unlisted:
-        words += ["--directory", manifest.directory]
+        words += ["--directory", directory]
     return " ".join([*variables, shlex.join(words + manifest.options.settings.flags())])

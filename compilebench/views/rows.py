@@ -32,6 +32,7 @@ LEADING_COLUMNS = (
 def row(result: Result, manifest: Manifest) -> Row:
     """A figure that was not measured is None."""
     case, capture, compile_time, memory = result.case, result.capture, result.compile_time, result.memory
+    environment = manifest.origin(case).environment
     speedup = result.timing and result.timing.speedup
     batch_size = result.batch_size or case.batch_size
     return {
@@ -71,6 +72,10 @@ def row(result: Result, manifest: Manifest) -> Row:
         "compiled_alone": compile_time and compile_time.alone,
         "tokens_per_s": speedup and result.tokens and result.tokens / speedup.compiled_s,
         "eager_tokens_per_s": speedup and result.tokens and result.tokens / speedup.eager_s,
+        "warm_compile_s": result.warm_compile_time and result.warm_compile_time.wall_s,
+        "warm_compile_cpu_s": result.warm_compile_time and result.warm_compile_time.cpu_s,
+        "host": result.host,
+        "hardware": environment.accelerator or environment.cpu,
         "build": "batched" if result.batched else None if result.status is Status.SKIPPED else "stock",
         "source": case.checkout or ("user" if case.suite == USER_SUITE else "catalog"),
     }

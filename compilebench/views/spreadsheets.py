@@ -3,7 +3,7 @@
 import csv
 import io
 
-from compilebench.runs.folder import Run
+from compilebench.runs.folder import Run, write_atomically
 from compilebench.views.rows import Row, row
 from compilebench.views.upstream import upstream_tables
 
@@ -12,19 +12,24 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def spreadsheets(run: Run) -> dict[str, str]:
     """The text of each, by file name."""
-    files = {name: _csv(rows, ".6f") for name, rows in upstream_tables(run).items()}
-    return {"results.csv": _csv([row(result, run.manifest) for result in run.results], ".6g"), **files}
+    files = {name: csv_text(rows, ".6f") for name, rows in upstream_tables(run).items()}
+    return {"results.csv": csv_text([row(result, run.manifest) for result in run.results], ".6g"), **files}
 
 
-def _csv(rows: list[Row], floats: str) -> str:
+def export(run: Run) -> None:
+    for name, text in spreadsheets(run).items():
+        write_atomically(run.path / name, text)
+
+
+def csv_text(rows: list[Row], floats: str) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0])
-    writer.writerows([_cell(value, floats) for value in row.values()] for row in rows)
+    writer.writerows([spreadsheet_cell(value, floats) for value in row.values()] for row in rows)
     return text.getvalue()
 
 
-def _cell(value: object, floats: str) -> object:
+def spreadsheet_cell(value: object, floats: str) -> object:
     if isinstance(value, float):
         return format(value, floats)
     # A spreadsheet would run it as a formula. The apostrophe makes it text.

@@ -12,6 +12,7 @@ from compilebench.environment import Environment
 from compilebench.result import CompileTime, Result, Status
 from compilebench.runs.folder import UNFINISHED, Run
 from compilebench.text import printable
+from compilebench.views import matrix
 from compilebench.views.repro import repro
 
 PIPED_WIDTH = 1000  # so that nothing is folded or cut
@@ -51,9 +52,9 @@ def styled(status: Status) -> Text:
 
 
 def label(case: Case, run: Run) -> str:
-    """The model's name, and its backend where the run has several."""
-    several = len(run.manifest.options.axes.get("backend", ())) > 1
-    return f"{case.name} [{case.backend}]" if several else case.name
+    """The model's name, and its configuration where the run has several."""
+    names = matrix.varied_axes(run)
+    return f"{case.name} [{matrix.configuration(case, names)}]" if names else case.name
 
 
 def conditions(*times: CompileTime) -> str:
@@ -93,6 +94,8 @@ def print_summary(out: Console, run: Run) -> None:
         say(out, Text("note", "yellow"), f" {name}: {note}")
     if noted:
         out.print()
+    for part in matrix.side_by_side(run):
+        out.print(part)
     for line in _totals(results, run):
         say(out, line)
 
@@ -146,13 +149,16 @@ def _totals(results: list[Result], run: Run) -> list[str]:
     ]
     lines = [", ".join(tally)]
 
+    names = matrix.varied_axes(run) or ["backend"]
     speedups: dict[str, list[float]] = {}
     for result in results:
         if result.timing:
-            speedups.setdefault(result.case.backend, []).append(result.timing.speedup.value)
-    for backend, values in speedups.items():
+            speedups.setdefault(matrix.configuration(result.case, names), []).append(
+                result.timing.speedup.value
+            )
+    for configuration, values in speedups.items():
         mean = statistics.geometric_mean(values)
-        lines.append(f"Geometric-mean speedup under {backend}: {mean:.2f}x over {len(values)} timed")
+        lines.append(f"Geometric-mean speedup under {configuration}: {mean:.2f}x over {len(values)} timed")
     if times := [result.compile_time for result in results if result.compile_time]:
         wall, cpu = sum(time.wall_s for time in times), sum(time.cpu_s for time in times)
         key = "" if all(time.alone for time in times) else "; * marks a shared wall time"

@@ -16,7 +16,7 @@ def upstream_tables(run: Run) -> dict[str, list[Row]]:
         # Upstream has no row for a model left out on purpose. One left unfinished must not vanish.
         if result.status is not Status.SKIPPED or result.reason == UNFINISHED:
             stem = _stem(result.case)
-            tables[f"{stem}_accuracy.csv"].append(_accuracy(result))
+            tables[f"{stem}_accuracy.csv"].append(accuracy_row(result))
             if not run.manifest.options.settings.accuracy:
                 tables[f"{stem}_performance.csv"].append(_performance(result))
     return tables
@@ -29,7 +29,7 @@ def _stem(case: Case) -> str:
     return re.sub(r"[^\w.-]", "-", "_".join([backend, *switches, case.suite, dtype, mode, device]))
 
 
-def _accuracy(result: Result) -> Row:
+def accuracy_row(result: Result) -> Row:
     return {**_model(result), "accuracy": result.status, **_counters(result), **_compilation(result)}
 
 
@@ -57,7 +57,7 @@ def _model(result: Result) -> Row:
 
 def _compilation(result: Result) -> Row:
     """These files have no room to say that a compile shared the machine, so such a time is left out."""
-    time = result.compile_time
+    time = result.warm_compile_time or result.compile_time
     return {"compilation_latency": time.wall_s if time and time.alone else None}
 
 

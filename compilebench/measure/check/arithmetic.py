@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterator
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -16,9 +17,9 @@ CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds i
 
 # Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
 INEXACT = re.compile(
-    r"""_?( (add|badd|addb|grouped_)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*attention.* | .*rnn.*
+    r"""_?( (add|badd|addb|grouped_)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*attention.*
         | .*norm(?!al).* | .*softmax | (nan|cum)?sum | mean | (var|std)(_mean)? | (cum)?prod | log.*exp
-        | .*avg_pool.d | upsample_(bi|tri)?(linear|cubic).* | grid_sampler.* | .*dist.*
+        | .*rnn.* | .*avg_pool.d | upsample_(bi|tri)?(linear|cubic).* | grid_sampler.* | .*dist.*
         | index_add | scatter_(add|reduce) | embedding_bag.* | lerp | addc(mul|div)
         | exp | expm1 | exp2 | log | log1p | log2 | log10 | pow | rsqrt | a?(sin|cos|tan)h? | atan2 | erf.*
         | sigmoid | log_sigmoid.* | gelu | silu | mish | elu | softplus | hardswish | hardsigmoid
@@ -179,3 +180,22 @@ class Jitter(_Arithmetic):
         moves = torch.empty(tensor.shape, dtype=torch.float32, device="cpu")
         moves.uniform_(-1.5, 1.5, generator=self._generator)
         return tensor * moves.to(tensor.device, tensor.dtype).mul_(self._sign * reach).add_(1)
+
+
+class Tf32(_Arithmetic):
+    """Cuts the float32 operands of convolutions or matrix products to ten bits, as tensor cores may."""
+
+    NAMES = MappingProxyType({"convolution": r"convolution(_backward)?", "matmul": r"(add|badd|addb)?b?mm"})
+
+    def __init__(self, operators: tuple[str, ...]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._names = re.compile("|".join(self.NAMES[operator] for operator in operators))
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        def cut(tensor: torch.Tensor) -> torch.Tensor:
+            is_factor = tensor.dtype == torch.float32 and tensor.dim() > 1 and tensor.layout == torch.strided
+            return (tensor.view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32) if is_factor else tensor
+
+        return func(
+            *(tree_map_only(torch.Tensor, cut, args) if self._names.fullmatch(name) else args), **kwargs
+        )

@@ -91,6 +91,14 @@ class Baseline:
         self._pool()
         return varies
 
+    def allow(self, trace: Trace) -> None:
+        """Allow for another right way to compute what the calls change."""
+        for call, key in self._changed_places():
+            difference = self._absorb((call, key), trace[call].get(key))
+            if difference is not None and (yardstick := self.yardstick((call, key))):
+                yardstick.widen(yardstick.measure(difference))
+        self._pool()
+
     def allow_jitter(self, up: Trace, down: Trace) -> None:
         """Allow for what two oppositely jittered runs show.
 

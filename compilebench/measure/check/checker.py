@@ -1,8 +1,11 @@
 """Gathers the evidence for a verdict, and no more of it than the verdict needs."""
 
+import hashlib
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import torch
 
@@ -14,8 +17,9 @@ from compilebench.measure.check.lanes import CallError, Lanes, Rebuild, Trace
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.power import Power, assess
 from compilebench.measure.check.script import RESCALED_DATA, WITHOUT_DYNAMO
-from compilebench.measure.devices import is_out_of_memory
+from compilebench.measure.devices import is_out_of_memory, tf32_operators
 from compilebench.measure.internals import needs_dynamo
+from compilebench.measure.sharing import Shared
 from compilebench.measure.workload import Workload
 from compilebench.result import Status
 from compilebench.text import describe
@@ -34,7 +38,7 @@ class Verdict:
 
 
 class Checker:
-    def __init__(self, case: Case, workload: Workload, rebuild: Rebuild | None) -> None:
+    def __init__(self, case: Case, workload: Workload, rebuild: Rebuild | None, shared: Shared) -> None:
         """Runs eager. Raises `CallError` if it fails on the user's own calls."""
         self._notes: list[str] = []
         refused: frozenset[str] = frozenset()
@@ -54,6 +58,8 @@ class Checker:
         self._has_data = has_data(workload.calls[0])
         self._rounds = 0
         self._reran = False
+        self._shared = shared
+        self._tf32 = tf32_operators(case.device) if self.lanes.precision == torch.float32 else ()
         self.reference = "eager"
 
     def establish(self, fits: Callable[[float], bool]) -> None:
@@ -117,7 +123,7 @@ class Checker:
         if not fits(1 + wide.itemsize / self.lanes.dtype.itemsize):
             return "does not fit in memory"
         try:
-            reference = self.lanes.wider(wide, self._eager)
+            reference = self._once(str(wide), lambda: self.lanes.wider(wide, self._eager))
         except CallError as error:
             return f"raised {error}"
         except TypeError as error:  # the device has no such dtype
@@ -131,6 +137,11 @@ class Checker:
         """Learn more about eager's noise, if that could still explain a difference."""
         if not self._reran:
             self._rerun()
+            return True
+        if self._tf32:  # which eager's kernels may have declined to use, where the compiler's did
+            self.baseline.allow(self.lanes.in_tf32(self._tf32, self._eager))
+            self._notes.append(f"TF32 is switched on for {' and '.join(self._tf32)}, and counts as noise")
+            self._tf32 = ()
             return True
         explicable = all(item.key.role not in (Role.ALIAS, Role.EARLIER) for item in judgement.differences)
         # A round of jitter can miss a rare tipped value, but hardly one on every call.
@@ -149,7 +160,10 @@ class Checker:
         seed = self.lanes.case.seed + self._rounds
         try:
             up, down = (
-                self.lanes.jittered(Jitter(seed, sign, basic_too=self.reference == "eager"), self._eager)
+                self._once(
+                    f"jitter {seed} {sign} {self.reference}",
+                    partial(self.lanes.jittered, Jitter(seed, sign, self.reference == "eager"), self._eager),
+                )
                 for sign in (1, -1)
             )
         except CallError as error:
@@ -158,6 +172,22 @@ class Checker:
             return False
         self.baseline.allow_jitter(up, down)
         return True
+
+    def _once(self, name: str, run: Callable[[], Trace]) -> Trace:
+        """Another case's trace serves only if its eager run gave the very same values."""
+        return self._shared.once(f"{name} {self._eager_digest}", run) if self._shared else run()
+
+    @cached_property
+    def _eager_digest(self) -> str:
+        summary = hashlib.sha256()
+        for observation, keys in zip(self._eager, self.lanes.changed(self._eager), strict=True):
+            for key in sorted(keys):
+                values = observation[key].values
+                data = (
+                    b"" if values is None else values.cpu().flatten().contiguous().view(torch.uint8).numpy()
+                )
+                summary.update(f"{key} {observation[key].form} {zlib.crc32(data)}".encode())
+        return summary.hexdigest()
 
     def _power(self) -> Power:
         return assess(self.baseline, self._has_data, RESCALED_DATA not in self.lanes.refused)

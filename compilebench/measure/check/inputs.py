@@ -101,18 +101,24 @@ def other_shapes(call: Call, shared: dict[int, object]) -> Iterator[tuple[str, l
         yield "other sequence lengths", [_resized(call, dims, size, shared) for size in sizes]
 
 
-def mark_varying_dimensions(calls: Sequence[Call]) -> None:
-    """Ask for one graph that serves every size that the calls use."""
-    by_path: dict[tuple[str, int], list[torch.Tensor]] = {}
-    for call in calls:
+def varying_dimensions(calls: Sequence[Call]) -> Iterator[tuple[dict[int, torch.Tensor], int]]:
+    """Each input whose size differs between calls: its tensor in each call, and the dimension."""
+    by_path: dict[tuple[str, int], dict[int, torch.Tensor]] = {}
+    for index, call in enumerate(calls):
         for path, item in walk(call):
             if isinstance(item, torch.Tensor) and is_plain(item):
-                by_path.setdefault((path, item.dim()), []).append(item)
+                by_path.setdefault((path, item.dim()), {})[index] = item
     for (_, rank), tensors in by_path.items():
         for dim in range(rank):
-            if len({tensor.shape[dim] for tensor in tensors}) > 1:
-                for tensor in tensors:
-                    internals.mark_dynamic(tensor, dim)
+            if len({tensor.shape[dim] for tensor in tensors.values()}) > 1:
+                yield tensors, dim
+
+
+def mark_varying_dimensions(calls: Sequence[Call]) -> None:
+    """Ask for one graph that serves every size that the calls use."""
+    for tensors, dim in varying_dimensions(calls):
+        for tensor in tensors.values():
+            internals.mark_dynamic(tensor, dim)
 
 
 def _data_of(call: Call, shared: dict[int, object]) -> list[torch.Tensor]:

@@ -14,7 +14,7 @@ from compilebench.case import Case
 from compilebench.errors import UserError
 from compilebench.measure import devices, internals
 from compilebench.measure.check import inputs, observe
-from compilebench.measure.check.arithmetic import FLOATS, Jitter, Wider, widened
+from compilebench.measure.check.arithmetic import FLOATS, Jitter, Tf32, Wider, widened
 from compilebench.measure.check.observe import Found, Key, Observation, Role, Seen
 from compilebench.measure.check.script import WITHOUT_DYNAMO, autocast_dtype, write_script
 from compilebench.measure.check.snapshot import rewinding
@@ -92,6 +92,9 @@ class Lanes:
     def jittered(self, jitter: Jitter, eager: Trace) -> Trace:
         return self._run(Way(forward=lambda: jitter, only=self.changed(eager)))
 
+    def in_tf32(self, operators: tuple[str, ...], eager: Trace) -> Trace:
+        return self._run(Way(around=lambda: Tf32(operators), only=self.changed(eager)))
+
     def changed(self, trace: Trace) -> list[set[Key]]:
         """For each call, what it produced or altered."""
         return [
@@ -114,7 +117,7 @@ class Lanes:
                     stack.enter_context(self._rebuild()), self.case, self.refused
                 ).workload
             calls = inputs.rebuilt(workload.calls, copier, inputs.held_by(workload))
-            if compiled and self.case.dynamic:
+            if compiled and self.case.varies_shapes:
                 inputs.mark_varying_dimensions(calls)
             stack.enter_context(rewinding(inputs.uncopied(workload), copier))
             stack.enter_context(torch.set_grad_enabled(self.case.training))
@@ -138,7 +141,7 @@ class Lanes:
     def _run(self, way: Way, count: int | None = None) -> Trace:
         compiled = way.compilation is not None
         with self.stance(compiled), self.open(way.copier, compiled) as workload:
-            function = way.compilation.wrap(workload.model) if way.compilation else workload.model
+            function = way.compilation.wrap(workload) if way.compilation else workload.model
             rng = devices.rng_state()
             trace: Trace = []
             held: dict[Key, tuple[object, Seen]] = {}

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import torch
 
@@ -12,7 +13,8 @@ from compilebench.measure.check.arithmetic import FLOATS
 from compilebench.measure.check.snapshot import rewinding
 from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.walk import tensors_in, walk
-from compilebench.measure.workload import CHECKED_CALLS, Call, Workload
+from compilebench.measure.workload import CHECKED_CALLS, Call, SkipError, Workload
+from compilebench.result import NOT_APPLICABLE
 
 # What a script adds to the user's calls. Eager may refuse any of them, and the case goes on without.
 FRESH_DATA = "fresh data"
@@ -39,8 +41,11 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
     tensors = tensors_in((workload.model, workload.calls))
     device = None if any(tensor.device.type == kind for tensor in tensors) else case.device
     cast = None if case.dtype == "native" or autocast_dtype(case) else getattr(torch, case.dtype)
-    copier = Copier(lambda dtype: cast if cast and dtype in FLOATS else dtype, device)
-    with rewinding(inputs.uncopied(workload), copier if cast or device else None):
+    copier = Copier(lambda dtype: cast if cast and dtype in FLOATS else dtype, device, case.channels_last)
+    converts = cast or device or case.channels_last
+    if case.channels_last and all(tensor.dim() != 4 for tensor in tensors):
+        raise SkipError(f"{NOT_APPLICABLE}: it has no 4-D weight or input to lay out channels-last")
+    with rewinding(inputs.uncopied(workload), copier if converts else None):
         switched: set[torch.nn.Module] = set()
         for _, item in walk(workload.model):
             if isinstance(item, torch.nn.Module) and item not in switched:
@@ -49,7 +54,7 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
                     item.train(case.training)
                 switched.update(item.modules())
         shared = inputs.held_by(workload)
-        calls = inputs.rebuilt(workload.calls, copier, shared) if cast or device else workload.calls
+        calls = inputs.rebuilt(workload.calls, copier, shared) if converts else workload.calls
         built_at = inputs.batch_size(calls[0])
         if case.batch_size and case.batch_size != built_at and not workload.batch_size:
             calls = tuple(
@@ -72,8 +77,10 @@ def write_script(workload: Workload, case: Case, refused: frozenset[str]) -> Scr
         calls += [(inputs.rescaled(first, factor, shared), RESCALED_DATA) for factor in (0.9, 0.7)]
     elif not workload.varied:
         calls += [(inputs.redrawn(first, generator, shared), FRESH_DATA) for _ in range(CHECKED_CALLS - 1)]
-    if case.dynamic:
-        for sizes, resized in inputs.other_shapes(first, shared):
+    if case.varies_shapes:
+        for sizes, resized in islice(
+            inputs.other_shapes(first, shared), 1 if case.dynamic_batch_only else None
+        ):
             if sizes not in refused:
                 redraw = FRESH_DATA not in refused
                 calls += [

@@ -38,15 +38,20 @@ def unexpanded(tensor: torch.Tensor) -> torch.Tensor:
 class Copier:
     """Copies tensors a storage at a time, so that views of one storage stay views of one storage."""
 
-    def __init__(self, retype: Retype = lambda dtype: dtype, device: str | None = None) -> None:
+    def __init__(
+        self, retype: Retype = lambda dtype: dtype, device: str | None = None, channels_last: bool = False
+    ) -> None:
         self._retype = retype
         self._device = device
+        self._channels_last = channels_last
         self._copies: dict[tuple[int, torch.dtype], tuple[torch.Tensor, torch.Tensor]] = {}
 
     def data(self, tensor: torch.Tensor) -> torch.Tensor:
         source, dtype = tensor.detach(), self._retype(tensor.dtype)
         if not is_plain(source) or not source.numel():
             return source.to(self._device, dtype, copy=True)
+        if self._channels_last and source.dim() == 4:
+            return source.to(self._device, dtype, copy=True, memory_format=torch.channels_last)
         storage = source.untyped_storage()
         key = storage.data_ptr(), source.dtype
         if key not in self._copies:

@@ -1,0 +1,56 @@
+"""`--profile NAME`: options from a TOML file, which the command line overrides."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from compilebench.errors import UserError, unknown
+from compilebench.toml_file import read_toml
+
+FILE = "compilebench.toml"
+
+
+def option() -> click.Option:
+    return click.Option(
+        ["--profile"],
+        metavar="[FILE:]NAME",
+        help=f"Take options from [profile.NAME] in FILE. Default file: {FILE}.",
+        is_eager=True,
+        expose_value=False,
+        callback=_apply,
+    )
+
+
+def _apply(context: click.Context, _: click.Parameter, text: str | None) -> None:
+    if text is None:
+        return
+    file, _colon, name = text.rpartition(":")
+    path = Path(file or FILE).expanduser()
+    profiles = read_toml(path).get("profile")
+    if not isinstance(profiles, dict) or not all(isinstance(table, dict) for table in profiles.values()):
+        raise UserError(f"{path} has no table like [profile.{name}].")
+    if name not in profiles:
+        raise UserError(f"{path}: {unknown('profile', name, profiles)}")
+    options = {
+        flag.lstrip("-").replace("_", "-"): parameter
+        for parameter in context.command.params
+        if parameter.expose_value
+        for flag in parameter.opts
+    }
+    context.default_map = {}
+    for key, value in profiles[name].items():
+        if not (parameter := options.get(key.lower().replace("_", "-"))):
+            raise UserError(f"{path}, profile.{name}: {unknown('option', key, options)}")
+        if isinstance(value, list | dict) and not parameter.multiple:
+            raise UserError(f"{path}, profile.{name}: {key} takes one value.")
+        context.default_map[str(parameter.name)] = _words(value) if parameter.multiple else str(value)
+
+
+def _words(value: Any, prefix: str = "") -> list[str]:
+    """As they would be typed. A table, as for `config`, gives KEY=VALUE."""
+    if isinstance(value, dict):
+        return [
+            word for key, item in value.items() for word in _words(item, f"{prefix and prefix + '.'}{key}")
+        ]
+    return [f"{prefix and prefix + '='}{item}" for item in (value if isinstance(value, list) else [value])]

@@ -1,0 +1,51 @@
+"""The compiler options that a case asks for: its mode, its switches and each `--config KEY=VALUE`."""
+
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from compilebench.case import Case
+from compilebench.errors import UserError, unknown
+from compilebench.measure import internals
+
+
+def apply(case: Case) -> None:
+    """For the rest of the process, so that any backend which calls Inductor sees them."""
+    switches = {"freezing": case.freezing, "cpp_wrapper": case.cpp_wrapper}
+    wanted = internals.mode_options(case.compile_mode) | {key: True for key, on in switches.items() if on}
+    for key, value in wanted.items():
+        internals.set_option("inductor", key, value)
+    for option in case.options:
+        internals.set_option(*parse(option))
+
+
+def parse(option: str) -> tuple[str, str, Any]:
+    """The component, the key and the typed value. A key without a component is looked up in each."""
+    key, _, text = option.partition("=")
+    types = internals.option_types()
+    component, _, rest = key.partition(".")
+    if rest in types.get(component, ()):
+        key = rest
+    elif not (component := next((name for name in types if key in types[name]), "")):
+        raise unknown("compiler option", key, (name for names in types.values() for name in names))
+    kind = types[component][key]
+    # An option whose default is None and which has no annotation may be any of these.
+    for candidate in (int, float, bool, str) if kind is type(None) else (kind,):
+        try:
+            return component, key, _typed(candidate, text)
+        except (ValidationError, PydanticUserError, TypeError):
+            continue
+    raise UserError(f"{key} takes {getattr(kind, '__name__', kind)}, and {text!r} is not one.")
+
+
+def _typed(kind: Any, text: str) -> Any:
+    adapter = TypeAdapter(kind)
+    for read in (
+        lambda: adapter.validate_json("null" if text == "None" else text),
+        lambda: adapter.validate_python(text),
+    ):
+        try:
+            return read()
+        except ValidationError as error:
+            failure = error
+    raise failure

@@ -1,0 +1,82 @@
+"""The configurations of a run, side by side."""
+
+import statistics
+from collections.abc import Iterator
+
+from rich.table import Table
+from rich.text import Text
+
+from compilebench.case import Case
+from compilebench.result import Result, Status
+from compilebench.runs.folder import Run
+from compilebench.text import printable
+
+COLUMNS_AT_ONCE = 6
+
+
+def varied_axes(run: Run) -> list[str]:
+    return [name for name, values in run.manifest.options.axes.items() if len(values) > 1]
+
+
+def configuration(case: Case, names: list[str]) -> str:
+    return printable(", ".join(map(case.label, names)))
+
+
+def side_by_side(run: Run) -> Iterator[Table | str]:
+    """A row for each model and mode, since a training step never competes with inference."""
+    names = [name for name in varied_axes(run) if name != "mode"]
+    if not names:
+        return
+    several_modes = "mode" in varied_axes(run)
+    rows: dict[tuple[str, str], dict[str, Result]] = {}
+    for result in run.results:
+        model = f"{result.case.name} {result.case.mode}" if several_modes else result.case.name
+        rows.setdefault((result.case.suite, model), {})[configuration(result.case, names)] = result
+    rows = {
+        key: row for key, row in rows.items() if any(r.status is not Status.SKIPPED for r in row.values())
+    }
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    is_timed = any(result.timing for result in run.finished.values())
+    for start in range(0, len(columns), COLUMNS_AT_ONCE):
+        shown = columns[start : start + COLUMNS_AT_ONCE]
+        with_fastest = is_timed and shown[-1] == columns[-1]
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for heading in ("model", *shown, *["fastest that passed"] * with_fastest):
+            table.add_column(Text(heading), overflow="fold")
+        for (_, model), row in rows.items():
+            cells = [*(_cell(row.get(column)) for column in shown), *[_fastest(row)] * with_fastest]
+            table.add_row(*map(Text, (printable(model), *cells)))
+        yield table
+        yield ""
+    if len(rows) > 1 and not several_modes and (overall := _fastest_overall(list(rows.values()), columns)):
+        yield f"Fastest that passed on every model: {overall}\n"
+
+
+def _cell(result: Result | None) -> str:
+    if result is None or not result.timing:
+        return "" if result is None else result.status
+    return f"{result.timing.speedup.compiled_s * 1e3:.4g} ms ({result.timing.speedup.value:.2f}x)"
+
+
+def _seconds_an_item(row: dict[str, Result]) -> dict[str, float]:
+    """Not the speedup: each configuration has an eager of its own."""
+    return {
+        column: result.timing.speedup.compiled_s / (result.batch_size or 1)
+        for column, result in row.items()
+        if result and result.timing
+    }
+
+
+def _fastest(row: dict[str, Result]) -> str:
+    seconds = _seconds_an_item(row)
+    return min(seconds, key=seconds.__getitem__, default="")
+
+
+def _fastest_overall(rows: list[dict[str, Result]], columns: list[str]) -> str:
+    timed = list(map(_seconds_an_item, rows))
+    means = {
+        column: statistics.geometric_mean(row[column] for row in timed)
+        for column in columns
+        if all(column in row for row in timed)
+    }
+    return min(means, key=means.__getitem__, default="")

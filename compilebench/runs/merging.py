@@ -1,33 +1,65 @@
 """Joins run folders into one: the shards of a sweep, or sweeps of different cases."""
 
-import contextlib
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from compilebench.environment import Environment
 from compilebench.errors import UserError
 from compilebench.options import Options, Selection, differences
+from compilebench.result import Result
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Part, Run
 
-# What must be the same on every machine. The hardware and the paths may differ.
-SOFTWARE = {"compilebench", "torch_version", "torch_commit", "libraries"}
+VERSIONS = ("compilebench", "torch_version", "torch_commit")
 
 
 def merge(runs: Sequence[Run], out: Path) -> Run:
     """Writes into `out`, which the caller has claimed. The manifest comes last, so half a merge is no run."""
     merged = Run(out, _manifest(runs), {})
     for run in runs:
-        for result in run.finished.values():
-            merged.add(result)
-        for case in run.manifest.cases:
-            merged.log(case).parent.mkdir(exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copyfile(run.log(case), merged.log(case))
+        _copy(run.finished.values(), run, merged)
     folder.create(out, merged.manifest)
     return merged
+
+
+def absorb(run: Run, source: Run, results: Sequence[Result]) -> Run:
+    """`run`, with some results that `source` has for its cases. Their machine is written down first."""
+    theirs, manifest = source.manifest, run.manifest
+    cases = {result.case.id: result.case for result in results}
+    part = Part(environment=theirs.environment, directory=theirs.directory, cases=tuple(cases))
+    changes: dict[str, Any] = {
+        "cases": tuple(cases.get(case.id, case) for case in manifest.cases),  # threads depend on the machine
+        "parts": _by_machine([*manifest.parts, part]),
+    }
+    if not any(result.attempts for result in run.finished.values()):
+        changes |= {name: getattr(theirs, name) for name in ("environment", "imports_s", "toolchain")}
+    grown = Run(run.path, _changed(manifest, changes), run.finished)
+    folder.create(grown.path, grown.manifest)
+    _copy(results, source, grown)
+    return grown
+
+
+def software(environment: Environment) -> dict[str, Any]:
+    """What must be the same on every machine. The hardware and the paths may differ."""
+    return environment.model_dump(include=set(VERSIONS)) | environment.libraries
+
+
+def _copy(results: Iterable[Result], source: Run, target: Run) -> None:
+    for result in results:
+        log, traces = source.log(result.case), source.traces(result.case)
+        for file in filter(Path.exists, [log, *traces.parent.glob(f"{traces.name}*")]):
+            copy = target.path / file.relative_to(source.path)
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
+        target.add(result)
+
+
+def _changed(manifest: Manifest, changes: dict[str, Any]) -> Manifest:
+    """Not model_copy, which would keep what the manifest has cached."""
+    return Manifest(**dict(manifest) | changes)
 
 
 def _manifest(runs: Sequence[Run]) -> Manifest:
@@ -49,22 +81,23 @@ def _manifest(runs: Sequence[Run]) -> Manifest:
             raise UserError(f"{run.path} was split from another plan: its catalog or its device differs.")
 
     cases = [case for run in runs for case in run.manifest.cases]
-    return first.model_copy(
-        update={
+    return _changed(
+        first,
+        {
             "started": min(run.manifest.started for run in runs),
             "options": _joined([run.manifest.options for run in runs]),
             "sources": {name: digest for run in runs for name, digest in run.manifest.sources.items()},
             "unlisted": tuple({name: None for run in runs for name in run.manifest.unlisted}),
             "cases": tuple(sorted(cases, key=lambda case: case.id)),
             "elsewhere": (),
-            "parts": tuple(part for run in runs for part in _parts(run.manifest)),
-        }
+            "parts": _by_machine([part for run in runs for part in _parts(run.manifest)]),
+        },
     )
 
 
 def _shared(manifest: Manifest, are_shards: bool) -> dict[str, Any]:
-    facts = manifest.environment.model_dump(include=SOFTWARE)
-    facts |= facts.pop("libraries") | manifest.options.settings.model_dump(include={"accuracy", "cache"})
+    facts = software(manifest.environment)
+    facts |= manifest.options.settings.model_dump(include={"accuracy", "cache"})
     if are_shards:
         shard = manifest.options.selection.shard
         facts |= manifest.options.selection.model_dump(exclude={"shard"}) | manifest.options.axes
@@ -87,6 +120,8 @@ def _require_every_shard(runs: Sequence[Run]) -> None:
 def _joined(every: list[Options]) -> Options:
     """Options under which each run's cases were asked for."""
     selections = [options.selection for options in every]
+    if selections[0].shard:
+        return every[0].model_copy(update={"selection": selections[0].model_copy(update={"shard": None})})
     named = all(selection.models for selection in selections)
     selection = Selection(
         suites=tuple({suite: None for each in selections for suite in each.suites}),
@@ -94,7 +129,8 @@ def _joined(every: list[Options]) -> Options:
         include=tuple({pattern: None for each in selections for pattern in each.include})
         if all(each.include for each in selections)
         else (),
-        exclude=tuple(set.intersection(*(set(each.exclude) for each in selections))),
+        exclude=tuple(sorted(set.intersection(*(set(each.exclude) for each in selections)))),
+        batch_sizes={name: size for each in selections for name, size in each.batch_sizes.items()},
         fast=all(each.fast for each in selections),
         torchbench_dir=selections[0].torchbench_dir,
     )
@@ -107,6 +143,19 @@ def _joined(every: list[Options]) -> Options:
 
 def _parts(manifest: Manifest) -> Iterator[Part]:
     cases = tuple(case.id for case in manifest.cases)
-    yield from manifest.parts or [
-        Part(environment=manifest.environment, directory=manifest.directory, cases=cases)
-    ]
+    yield Part(environment=manifest.environment, directory=manifest.directory, cases=cases)
+    yield from manifest.parts
+
+
+def _by_machine(parts: list[Part]) -> tuple[Part, ...]:
+    """One part for each environment and directory. A case that is in several belongs to the last."""
+    machines: dict[str, Part] = {}
+    homes: dict[str, str] = {}
+    for part in parts:
+        home = part.model_dump_json(exclude={"cases"})
+        machines[home] = part
+        homes |= dict.fromkeys(part.cases, home)
+    cases: dict[str, list[str]] = {}
+    for case, home in homes.items():
+        cases.setdefault(home, []).append(case)
+    return tuple(machines[home].model_copy(update={"cases": tuple(ids)}) for home, ids in cases.items())

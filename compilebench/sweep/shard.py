@@ -7,22 +7,25 @@ from compilebench.result import NOT_APPLICABLE, NOT_FAST
 from compilebench.sweep.plan import Planned
 
 
-def split(planned: list[Planned], index: int, count: int) -> tuple[list[Planned], list[Planned]]:
-    """Shard `index`, counted from 1, and the rest. Each case, dearest first, joins the lightest shard.
+def deal(planned: list[Planned], count: int) -> list[list[Planned]]:
+    """Every shard, each in the order of the plan. Each case, dearest first, joins the lightest shard.
 
     Only the catalog and the options decide it. What is installed may differ from machine to machine.
     """
     costs = [0 if item.skip.startswith((NOT_FAST, NOT_APPLICABLE)) else item.cost_s for item in planned]
     if (running := sum(map(bool, costs))) < count:
-        raise UserError(f"{count} shards are too many for {running} cases.")
-    loads = [(0.0, shard) for shard in range(1, count + 1)]
-    ours = set()
+        raise UserError(f"{count} shards are too many for {running} case{'' if running == 1 else 's'}.")
+    loads = [(0.0, shard) for shard in range(count)]
+    places: list[list[int]] = [[] for _ in loads]
     for place in sorted(range(len(planned)), key=lambda at: (-costs[at], planned[at].case.id)):
         load, shard = loads[0]
         heapq.heapreplace(loads, (load + costs[place], shard))
-        if shard == index:
-            ours.add(place)
-    return (
-        [item for place, item in enumerate(planned) if place in ours],
-        [item for place, item in enumerate(planned) if place not in ours],
-    )
+        places[shard].append(place)
+    return [[planned[place] for place in sorted(each)] for each in places]
+
+
+def split(planned: list[Planned], index: int, count: int) -> tuple[list[Planned], list[Planned]]:
+    """Shard `index`, counted from 1, and the rest."""
+    ours = deal(planned, count)[index - 1]
+    ids = {item.case.id for item in ours}
+    return ours, [item for item in planned if item.case.id not in ids]

@@ -1,0 +1,167 @@
+import shlex
+
+import pytest
+from conftest import SMALL, invoke, read_csv, repeated
+from hypothesis import given
+from hypothesis import strategies as st
+from test_expected import call, key, ours, result, write_run
+
+from compilebench.catalog import Entry
+from compilebench.cli.check import check
+from compilebench.cli.merge import merge
+from compilebench.errors import UserError
+from compilebench.result import NOT_FAST
+from compilebench.runs import folder, merging
+from compilebench.sweep import shard
+from compilebench.sweep.plan import Planned
+
+NAMES = "abc"
+
+
+def planned(number, cost, skip=""):
+    return Planned(result(f"m{number}", None), Entry(), cost, 0, skip)
+
+
+def ids(items):
+    return [item.case.id for item in items]
+
+
+def write_shard(path, index, status="pass", environment=(), names=NAMES, **selection):
+    """Its one case is the `index`th of `names`."""
+    own = result(names[index - 1], status, host=f"host{index}")
+    run = folder.read(write_run(path, [own], environment, shard=(index, len(names)), **selection))
+    others = tuple(result(name, None) for name in names if name != names[index - 1])
+    folder.create(path, run.manifest.model_copy(update={"elsewhere": others}))
+    return path
+
+
+@pytest.fixture
+def shards(tmp_path):
+    return [write_shard(tmp_path / str(index), index) for index in (1, 2, 3)]
+
+
+@given(st.lists(st.floats(0.1, 1000), min_size=1, max_size=40), st.integers(0, 5), st.data())
+def test_shards_partition_the_plan_evenly_and_the_same_way_everywhere(costs, left_out, data):
+    plan = [planned(number, cost) for number, cost in enumerate(costs)]
+    plan += [planned(-number - 1, 1e6, NOT_FAST) for number in range(left_out)]
+    count = data.draw(st.integers(1, len(costs)))
+    splits = [shard.split(plan, index, count) for index in range(1, count + 1)]
+
+    assert sorted(case for own, _ in splits for case in ids(own)) == sorted(ids(plan))
+    assert all(sorted(ids(own + rest)) == sorted(ids(plan)) for own, rest in splits)
+    loads = [sum(item.cost_s for item in own if not item.skip) for own, _ in splits]
+    assert min(loads) > 0
+    assert max(loads) - min(loads) <= max(costs) + 1e-6
+
+    lacking_a_package = [planned(0, costs[0], "needs opacus, which is not installed"), *plan[1:]]
+    there = shard.deal(data.draw(st.permutations(lacking_a_package)), count)
+    assert [set(ids(own)) for own in there] == [set(ids(own)) for own, _ in splits]
+
+
+def test_more_shards_than_cases_are_refused():
+    with pytest.raises(UserError, match="2 shards are too many for 1 case"):
+        shard.split([planned(0, 1), planned(1, 1, NOT_FAST)], 1, 2)
+
+
+def test_each_case_keeps_its_machine_its_log_and_its_traces(tmp_path):
+    paths = []
+    for index in (1, 2, 3):
+        machine = {"cpu": f"chip{index}", "executable": f"/py {index}", "variables": {"CC": f"cc{index}"}}
+        paths.append(write_shard(tmp_path / str(index), index, environment=machine))
+    second, case = folder.read(paths[1]), result("b", None)
+    folder.write_atomically(second.log(case), "said b")
+    folder.write_atomically(second.traces(case).with_name(f"{second.traces(case).name}.eager.json"), "{}")
+
+    assert call(merge, *reversed(paths), "--out", tmp_path / "all")[0] == 0
+    write_run(tmp_path / "more", [result("d", host="host4")], {"cpu": "chip4"})
+    assert call(merge, tmp_path / "more", tmp_path / "all", "--out", tmp_path / "again")[0] == 0
+
+    rows = read_csv(tmp_path / "again" / "results.csv")
+    assert [(row["host"], row["hardware"]) for row in rows] == [(f"host{n}", f"chip{n}") for n in range(1, 5)]
+    assert [shlex.split(row["repro"])[:2] for row in rows[:3]] == [
+        [f"CC=cc{n}", f"/py {n}"] for n in (1, 2, 3)
+    ]
+    assert folder.read(tmp_path / "again").log(case).read_text() == "said b"
+    assert len(list((tmp_path / "again" / "traces").iterdir())) == 1
+
+
+def test_a_run_absorbs_results_from_one_machine_after_another(tmp_path):
+    run = folder.read(write_run(tmp_path / "run", [result(name, None) for name in NAMES]))
+    for name, chip in zip(NAMES, ("old", "new", "old"), strict=True):
+        source = folder.read(write_run(tmp_path / name, [result(name, attempts=["pass"])], {"cpu": chip}))
+        run = merging.absorb(run, source, source.results)
+        assert run.manifest.origin(source.results[0].case).environment.cpu == chip
+    stored = folder.read(run.path)
+    assert [part.cases for part in stored.manifest.parts] == [(key("a"), key("c")), (key("b"),)]
+    assert len(stored.finished) == 3
+
+
+@pytest.mark.parametrize(
+    ("given_shards", "message"),
+    [((0, 2), "shard 2/3 is missing"), ((0, 1, 1, 2), "shard 2/3 is given more than once")],
+)
+def test_missing_and_duplicate_shards(tmp_path, shards, given_shards, message):
+    with pytest.raises(UserError, match=message):
+        call(merge, *(shards[at] for at in given_shards), "--out", tmp_path / "all")
+    assert not (tmp_path / "all").exists()
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"environment": {"torch_version": "9"}}, "torch_version: was .*, is now 9"),
+        ({"environment": {"libraries": {"timm": "0.1"}}}, "timm: was .*, is now 0.1"),
+        ({"fast": True}, "fast: was False, is now True"),
+        ({"accuracy": True}, "accuracy: was False, is now True"),
+        ({"names": "abcd"}, "shards: was 3, is now 4"),
+        ({"names": "abz"}, "split from another plan"),
+        ({"names": "acb"}, "zoo/b/.* is in both"),
+    ],
+)
+def test_mismatched_shards(tmp_path, shards, other, message):
+    with pytest.raises(UserError, match=message):
+        call(merge, *shards[:2], write_shard(tmp_path / "other", 3, **other), "--out", tmp_path / "all")
+
+
+def test_merge_overwrites_nothing(shards):
+    before = (shards[0] / "run.json").read_bytes()
+    with pytest.raises(UserError, match="already holds a run"):
+        call(merge, *shards, "--out", shards[0])
+    assert (shards[0] / "run.json").read_bytes() == before
+
+
+def test_an_unfinished_shard_keeps_its_rows(tmp_path, shards):
+    code, output = call(merge, *shards[:2], write_shard(tmp_path / "cut", 3, None), "--out", tmp_path / "all")
+    assert code == 1
+    assert "cut is not finished" in output
+    assert [row["reason"] for row in read_csv(tmp_path / "all" / "results.csv")] == [
+        "",
+        "",
+        folder.UNFINISHED,
+    ]
+
+
+def test_a_shard_is_checked_against_the_whole_sweeps_file(tmp_path, shards):
+    call(merge, *shards, "--out", tmp_path / "all")
+    expected = tmp_path / "expected.csv"
+    for names, code in ((NAMES, 0), ([*NAMES, "dropped"], 1)):
+        expected.write_text(ours(*(f"{key(name)},pass,0," for name in names)))
+        for run in (shards[1], tmp_path / "all"):
+            found, output = call(check, run, "--expected", expected)
+            assert (found, "vanished: 1" in output) == (code, bool(code))
+
+
+def test_three_shards_merged_are_one_run(tmp_path):
+    models = repeated("--model", SMALL, "mlp", "broken_graph", "wrong_shape", "unloadable")
+    sweep = ["run", *models, "--backend", "eager", "--accuracy"]
+    runs = {}
+    for name in ("whole", "1", "2", "3"):
+        (tmp_path / name).mkdir()
+        runs[name] = invoke(tmp_path / name, *sweep, *(["--shard", f"{name}/3"] if name != "whole" else []))
+    merged = invoke(tmp_path, "merge", "1/run", "2/run", "3/run", "--out", "run")
+
+    assert merged.code == 0
+    assert sorted(len(runs[name].rows) for name in "123") == [1, 1, 2]
+    statuses = {row["case"]: row["status"] for row in merged.rows}
+    assert statuses == {row["case"]: row["status"] for row in runs["whole"].rows}
+    assert sorted(statuses.values()) == ["eager_fail_to_run", "model_fail_to_load", "pass", "pass"]

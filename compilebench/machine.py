@@ -36,6 +36,11 @@ def free_memory(root: Path = CGROUP_ROOT, membership: Path = MEMBERSHIP) -> int:
     return min(limits)
 
 
+def fork_is_safe() -> bool:
+    """On macOS, system libraries that torch loads do not survive a fork."""
+    return psutil.LINUX and not os.environ.get("COMPILEBENCH_SPAWN")
+
+
 def cpu_name() -> str:
     named = re.search(r"^model name\s*: (.+)", _read(Path("/proc/cpuinfo")), re.MULTILINE)
     return named[1] if named else platform.machine()

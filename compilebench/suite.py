@@ -95,8 +95,17 @@ def _from_checkout(suite: Suite, checkout: str) -> Suite:
     names = sorted(file.parent.name for file in Path(checkout, layout.models).glob("*/__init__.py"))
     if not names:
         raise UserError(f"{checkout} is not a {suite.name} checkout: it has no models in {layout.models}.")
-    kept = "kind", "modes", "params", "batch", "fast", "cost_s", "memory_gb"
-    models = {name: Entry(**{key: getattr(suite.entry(name), key) for key in kept}) for name in names}
+    models = {}
+    for name in names:
+        ours = suite.entry(name)
+        costs = suite.catalog.default if ours.fast_variant else ours  # the checkout's cannot be shrunk
+        sizes = {
+            "params": ours.params,
+            "batch": ours.batch,
+            "cost_s": costs.cost_s,
+            "memory_gb": costs.memory_gb,
+        }
+        models[name] = Entry(kind=ours.kind, **sizes)
     return Suite(
         suite.name, suite.catalog.model_copy(update={"models": models}), layout.loader, None, checkout
     )

@@ -1,5 +1,6 @@
 """The compiler options that a case asks for: its mode, its switches and each `--config KEY=VALUE`."""
 
+import contextlib
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -40,12 +41,6 @@ def parse(option: str) -> tuple[str, str, Any]:
 
 def _typed(kind: Any, text: str) -> Any:
     adapter = TypeAdapter(kind)
-    for read in (
-        lambda: adapter.validate_json("null" if text == "None" else text),
-        lambda: adapter.validate_python(text),
-    ):
-        try:
-            return read()
-        except ValidationError as error:
-            failure = error
-    raise failure
+    with contextlib.suppress(ValidationError):  # numbers, lists and None
+        return adapter.validate_json("null" if text == "None" else text)
+    return adapter.validate_python(text)

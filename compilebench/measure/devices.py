@@ -48,7 +48,8 @@ def tf32_operators(device: str) -> tuple[str, ...]:
     """Those that torch may now run on float32 operands cut to ten bits."""
     if not device.startswith("cuda"):
         return ()
-    settings = {"convolution": torch.backends.cudnn.conv, "matmul": torch.backends.cuda.matmul}
+    cudnn: Any = torch.backends.cudnn
+    settings = {"convolution": cudnn.conv, "matmul": torch.backends.cuda.matmul}
     return tuple(name for name, setting in settings.items() if setting.fp32_precision == "tf32")
 
 

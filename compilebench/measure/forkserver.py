@@ -7,6 +7,7 @@ import contextlib
 import gc
 import importlib
 import os
+import pickle
 import shutil
 import signal
 import sys
@@ -14,11 +15,12 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
+from pathlib import Path
 from typing import NoReturn
 
 import psutil
 
-from compilebench import protocol
+from compilebench import machine, protocol
 from compilebench.errors import UserError
 from compilebench.text import describe
 
@@ -34,6 +36,7 @@ class Server:
         self._lifeline = lifeline
         self._scratch = scratch
         self._children: set[int] = set()
+        self._warmed_up: protocol.WarmUp | None = None
 
     def serve(self) -> NoReturn:
         threading.Thread(target=self._watch, daemon=True).start()
@@ -61,6 +64,7 @@ class Server:
                 from compilebench.measure.toolchain import warm_up
 
                 warm_up(request)
+                self._warmed_up = request
             case protocol.Fork():
                 return self._fork(request, recv_handle(self._supervisor))
             case protocol.Reap(pid):
@@ -69,8 +73,6 @@ class Server:
         return None
 
     def _fork(self, request: protocol.Fork, channel: int) -> int:
-        from compilebench.measure.worker import perform
-
         gc.freeze()  # or each child's collections would scan, and so copy, everything imported here
         sys.stdout.flush()
         if pid := os.fork():
@@ -82,20 +84,24 @@ class Server:
         try:
             os.setpgid(0, 0)
             self._supervisor.close()
-            os.set_inheritable(channel, False)
-            threading.Thread(target=self._die_with_supervisor, daemon=True).start()
             with request.log.open("ab") as log:
                 os.dup2(log.fileno(), 1)
                 os.dup2(log.fileno(), 2)
-            perform(request.task, Connection(channel))
+            if not machine.fork_is_safe():
+                self._spawn(request.task, channel)
+            _perform(request.task, channel, self._lifeline)
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(1)  # the supervisor kills a task that has answered
 
-    def _die_with_supervisor(self) -> None:
-        os.read(self._lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
+    def _spawn(self, task: protocol.Task, channel: int) -> NoReturn:
+        """Become a new interpreter, which repeats the imports and the warm-up that a fork inherits."""
+        file = Path(self._scratch, f"task-{os.getpid()}")
+        file.write_bytes(pickle.dumps((task, self._warmed_up)))
+        for descriptor in (channel, self._lifeline):
+            os.set_inheritable(descriptor, True)
+        os.execv(sys.executable, [*sys.orig_argv[:-3], str(channel), str(self._lifeline), str(file)])
 
     def _watch(self) -> NoReturn:
         """The lifeline closes when the supervisor ends, however it ends. Paused tasks cannot see that."""
@@ -113,6 +119,22 @@ class Server:
         raise SystemExit
 
 
+def _perform(
+    task: protocol.Task, channel: int, lifeline: int, warming: protocol.WarmUp | None = None
+) -> None:
+    def die_with_supervisor() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    os.set_inheritable(channel, False)
+    threading.Thread(target=die_with_supervisor, daemon=True).start()
+    from compilebench.measure import toolchain, worker
+
+    if warming:
+        toolchain.warm_up(warming)
+    worker.perform(task, Connection(channel))
+
+
 def _import(module: str, what: str, fix: str) -> None:
     try:
         importlib.import_module(module)
@@ -126,4 +148,7 @@ if __name__ == "__main__":
     channel, lifeline, scratch = sys.argv[1:]
     for descriptor in (channel, lifeline):
         os.set_inheritable(int(descriptor), False)
-    Server(Connection(int(channel)), int(lifeline), scratch).serve()
+    if Path(scratch).is_dir():
+        Server(Connection(int(channel)), int(lifeline), scratch).serve()
+    task, warming = pickle.loads(Path(scratch).read_bytes())
+    _perform(task, int(channel), int(lifeline), warming)

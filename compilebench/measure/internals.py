@@ -22,6 +22,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from compilebench import machine
 from compilebench.result import Capture
 
 __all__ = ["TorchDispatchMode", "tree_map_only"]
@@ -263,7 +264,8 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
     candidates = [isa for isa in cpu_vec_isa.supported_vec_isa_list if flags.issuperset(str(isa).split())]
     # Each probe imports this, and threads must not race to do so.
     importlib.import_module("torch.utils.cpp_extension")
-    if not (helper := os.fork()):
+    helper = os.fork() if machine.fork_is_safe() else None
+    if helper == 0:
         # Assume that the probes will succeed, and start on the header. A wrong guess is never used.
         try:
             mock.patch.object(cpu_vec_isa.VecISA, "check_build", return_value=True).start()
@@ -277,7 +279,8 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
         list(probes)
     with torch._inductor.config.patch(compile_threads=1, fx_graph_cache=False):
         yield
-    os.waitpid(helper, 0)
+    if helper:
+        os.waitpid(helper, 0)
 
 
 # Inductor's C++ builds.

@@ -61,8 +61,8 @@ class Host:
     def clock(self) -> float:
         return time.monotonic()
 
-    def fits(self, multiple: float) -> bool:
-        """Whether this multiple of the memory used so far can be had."""
+    def fits(self, held: int, multiple: float) -> bool:
+        """Whether `held` bytes can be had, and this multiple of the rest of the memory used so far."""
         return True
 
     def log(self, error: BaseException) -> None:

@@ -49,6 +49,7 @@ class SupervisedHost(Host):
         self.shared = Shared(task.shared)
         self._first_batch = threading.Lock()
         self._inherited = psutil.Process().memory_info().rss
+        self._eager_peak = 0
         self._started = self._clock()
         self._courtesy = openmp.Courtesy()
         self._courtesy.begin()
@@ -81,9 +82,12 @@ class SupervisedHost(Host):
     def clock(self) -> float:
         return self._clock()
 
-    def fits(self, multiple: float) -> bool:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return self._inherited + multiple * (peak - self._inherited) < self._limit
+    def fits(self, held: int, multiple: float) -> bool:
+        if not self._eager_peak:  # a later peak would include the first reference, and the compiler
+            unit = 1 if sys.platform == "darwin" else 1024
+            self._eager_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        fixed = self._inherited + held
+        return fixed + multiple * max(0, self._eager_peak - fixed) < self._limit
 
     def log(self, error: BaseException) -> None:
         traceback.print_exception(error)

@@ -34,7 +34,7 @@ class Choice:
     skip: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Planned:
     case: Case
     entry: Entry
@@ -104,7 +104,11 @@ def plan(
     options: Options, choices: list[Choice], suites: tuple[Suite, ...], findings: Findings
 ) -> list[Planned]:
     by_name, selection = {suite.name: suite for suite in suites}, options.selection
-    axes = {"threads": [findings.environment.cores], "device": [findings.environment.device], **options.axes}
+    axes: dict[str, list[Any]] = {
+        "threads": [findings.environment.cores],
+        "device": [findings.environment.device],
+        **options.axes,
+    }
     multiplied = tuple(name for name, axis in declared_axes() if axis.bounds and len(axes.get(name, ())) > 1)
     configurations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     planned: dict[

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Generator
+from itertools import islice
 from multiprocessing.connection import wait
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from compilebench.sweep.server import ForkServer
 TICK_S = 0.2
 LONGEST_TICK_S = 2.0  # a longer gap means that the supervisor itself was suspended
 USABLE_MEMORY = 0.9
+LOOK_AHEAD = 100  # cases, for one that fits beside those that are running
 
 
 class Supervisor:
@@ -62,13 +64,10 @@ class Supervisor:
                 job.abandon()
 
     def _start_what_fits(self) -> None:
-        while (
-            self._queue
-            and len(self.jobs) < self._slots
-            and not self._timed
-            and self._has_room(self._queue[0])
-        ):
-            planned = self._queue.popleft()
+        while len(self.jobs) < self._slots and not self._timed:
+            if not (planned := next(filter(self._has_room, islice(self._queue, LOOK_AHEAD)), None)):
+                return
+            self._queue.remove(planned)
             self.jobs.append(Job(planned, self._task(planned), self._server, self._run.log(planned.case)))
 
     def _task(self, planned: Planned) -> protocol.Measure:

@@ -30,7 +30,7 @@ class Batches:
         self._tasks = {task for task, names in sources.tasks() if type(model).__name__ in names}
         self._generates = model.can_generate()
         positions = getattr(self._text, "max_position_embeddings", None) or 0
-        self.length = min(length, positions) if positions > 0 else length
+        self.length: int = min(length, positions) if positions > 0 else length
         self.modalities = [name for name in MODALITIES if name in self._takes]
         if not self.modalities:
             raise UserError(

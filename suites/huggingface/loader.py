@@ -1,6 +1,7 @@
 """Builds transformers models and the batches that they are called on."""
 
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ from compilebench_suites.huggingface.batches import Batches
 from compilebench_suites.huggingface.shrinking import Limits
 from compilebench_suites.huggingface.sources import Source
 
-STEPS = ("prefill", "decode")  # after a colon, at the end of a name
+# After a colon, at the end of a name.
+STEPS = MappingProxyType({"prefill": generation.prefill, "decode": generation.decode})
 LENGTH = 128  # unless the entry has a `seq`
 CALIBRATION_LENGTH = 64
 UNSCALED_QUERY = 1 / 8  # the usual factor, for heads 64 wide
@@ -54,7 +56,7 @@ def load(case: Case, entry: Entry) -> Workload:
         sample.modalities = batches.modalities
         condition(model, sample.draw(2), _query_sizes(model))
     if step:
-        return replace(getattr(generation, step)(model, batches, size), notes=notes)
+        return replace(STEPS[step](model, batches, size), notes=notes)
     tokens = size * batches.length if batches.modalities == ["input_ids"] else None
     return replace(Workload.drawn(model, lambda: batches.draw(size), size), tokens=tokens, notes=notes)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from types import MappingProxyType
@@ -14,6 +15,7 @@ from compilebench.measure.internals import TorchDispatchMode, tree_map_only, wri
 HALF = (torch.float16, torch.bfloat16)
 FLOATS = (*HALF, torch.float32, torch.float64)
 CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds its whole batch at once
+LARGEST_UNFOLDED = 2**25  # elements. Beyond it, the channels are taken in halves
 
 # Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
 INEXACT = re.compile(
@@ -27,6 +29,8 @@ INEXACT = re.compile(
         )_?""",
     re.VERBOSE,
 )
+# Exact on whole numbers, which a model may go on to use as counts and offsets.
+COUNTING = re.compile(r"((nan|cum)?sum|(cum)?prod|index_add|scatter_(add|reduce))_?")
 # Correctly rounded, so only inexact in 16 bits, where a fused kernel skips the rounding between them.
 BASIC = re.compile(r"(add|r?sub|mul|div|reciprocal|sqrt)_?")
 
@@ -119,6 +123,10 @@ def _convolve(
         for row, column in itertools.product(*map(range, weight.shape[2:])):
             total.addcmul_(windows[..., row, column], weight[:, :, row, column, None])
         return total if bias is None else total.add_(bias[:, None, None])
+    unfolded = images[:CONVOLUTION_CHUNK].numel() * weight[0, 0].numel() // math.prod(stride)
+    if groups == 1 and not transposed and images.shape[1] > 1 and unfolded > LARGEST_UNFOLDED:
+        (first, second), (upper, lower) = images.tensor_split(2, 1), weight.tensor_split(2, 1)
+        return _convolve(first, upper, bias, *layout).add_(_convolve(second, lower, None, *layout))
     parts = [torch.convolution(part, weight, bias, *layout) for part in images.split(CONVOLUTION_CHUNK)]
     return torch.cat(parts) if len(parts) > 1 else parts[0]
 
@@ -145,6 +153,13 @@ def jitter_ulps(dtype: torch.dtype) -> int:
     return 1 if dtype in HALF else 64
 
 
+def _is_whole(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+        return True
+    is_dense = value.layout == torch.strided and not value.is_nested
+    return is_dense and not value.frac().any() and float(value.abs().sum()) * torch.finfo(value.dtype).eps < 2
+
+
 class Jitter(_Arithmetic):
     """Moves each operand of each inexact operator by a few ulps.
 
@@ -161,7 +176,7 @@ class Jitter(_Arithmetic):
 
     def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         dtypes = FLOATS if INEXACT.fullmatch(name) else self._basic if BASIC.fullmatch(name) else ()
-        if dtypes:
+        if dtypes and not (COUNTING.fullmatch(name) and all(map(_is_whole, args))):
             # Batch norm updates its statistics without saying so in its schema.
             operands = 1 if "norm" in name else 3
             written = written_arguments(func)

@@ -48,9 +48,12 @@ class Baseline:
     ):
         self.eager = eager
         self.changed = changed
+        self.is_partial = len(reference or eager) < len(eager)
         self.limit = HALF_LIMIT if precision in HALF else LIMIT
         self._precision = precision
         self._reference = reference
+        # How many calls, from the first, show how noisy eager is. The others are taken to be like them.
+        self._measured = len(reference or eager)
         self._yardsticks: dict[Place, Yardstick] = {}
         self._unstable: dict[Place, torch.Tensor] = {}
         self._ranges: dict[Place, tuple[int, int]] = {}  # of the integers in any eager run
@@ -171,7 +174,7 @@ class Baseline:
 
     def _reference_values(self, place: Place) -> torch.Tensor | None:
         call, key = place
-        if not self._reference or key not in self._reference[call]:
+        if not self._reference or call >= self._measured or key not in self._reference[call]:
             return None
         eager, values = self.eager[call][key].values, self._reference[call][key].values
         return values if values is not None and eager is not None and values.shape == eager.shape else None
@@ -213,16 +216,18 @@ class Baseline:
 
     def _pool(self) -> None:
         """Eager can be lucky on one call, so no call is held tighter than the typical one."""
-        by_key: defaultdict[tuple[Key, int], list[Yardstick]] = defaultdict(list)
-        for (_, key), yardstick in self._yardsticks.items():
+        by_key: defaultdict[tuple[Key, int], dict[int, Yardstick]] = defaultdict(dict)
+        for (call, key), yardstick in self._yardsticks.items():
             if yardstick.size[:, 0].all():
-                by_key[key, len(yardstick.size)].append(yardstick)
+                by_key[key, len(yardstick.size)][call] = yardstick
         for group in by_key.values():
-            relative = np.sort([yardstick.noise / yardstick.size[:, :1] for yardstick in group], axis=0)
-            for yardstick in group:
-                yardstick.noise = np.maximum(
-                    yardstick.noise, relative[(len(group) - 1) // 2] * yardstick.size[:, :1]
+            if measured := [yardstick for call, yardstick in group.items() if call < self._measured]:
+                relative = np.sort(
+                    [yardstick.noise / yardstick.size[:, :1] for yardstick in measured], axis=0
                 )
+                typical = relative[(len(measured) - 1) // 2]
+                for yardstick in group.values():
+                    yardstick.noise = np.maximum(yardstick.noise, typical * yardstick.size[:, :1])
 
 
 def _number(value: torch.Tensor) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,6 +16,8 @@ from compilebench.measure.check.lanes import CallError, Lanes, Rebuild, Trace
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.power import Power, assess
 from compilebench.measure.check.script import RESCALED_DATA, WITHOUT_DYNAMO
+from compilebench.measure.check.tensors import storage_bytes
+from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.devices import is_out_of_memory, tf32_operators
 from compilebench.measure.internals import needs_dynamo
 from compilebench.measure.sharing import Shared
@@ -26,6 +27,14 @@ from compilebench.text import describe
 
 JITTER_ROUNDS = 3  # before a difference is called a fault
 SUSPICIOUS_ULPS = 1e4  # a check this blunt suggests that eager is not deterministic
+# Within both of these, the later calls' references could not turn a pass into anything else.
+PLAIN_ULPS = 1e3
+PLAIN_RATIO = 3
+SLACK = 1.25  # on the memory that a wider run takes, for the comparison
+
+Fits = Callable[
+    [int, float], bool
+]  # whether these bytes can be had, plus this multiple of the rest used so far
 
 
 @dataclass(frozen=True)
@@ -62,14 +71,28 @@ class Checker:
         self._tf32 = tf32_operators(case.device) if self.lanes.precision == torch.float32 else ()
         self.reference = "eager"
 
-    def establish(self, fits: Callable[[float], bool]) -> None:
-        """Find out what is right. `fits` says whether some multiple of eager's memory can be had."""
-        precision = self.lanes.precision
+    def establish(self, fits: Fits) -> None:
+        """Find out what is right.
+
+        A catalog model's calls are draws from one distribution. So the first call's reference shows how noisy
+        all of them are, and the others need theirs only if compiled is not plainly as good as eager.
+        """
+        case = self.lanes.case
+        self._fits = fits
+        is_uniform = self.lanes.workload.varied and not case.training and not case.varies_shapes
+        if is_uniform and self.lanes.precision == torch.float32 and not self._try_reference(torch.float64, 1):
+            self.reference = "float64"
+            if not self._power().blind_because and not self._is_blunt(PLAIN_ULPS):
+                return
+        self._establish_fully()
+
+    def _establish_fully(self) -> None:
+        precision, self.reference = self.lanes.precision, "eager"
         why_not = ""
         for wide in (
             () if precision == torch.float64 else (torch.float64, torch.float32)[: 1 + (precision in HALF)]
         ):
-            if not (why := self._try_reference(wide, fits)):
+            if not (why := self._try_reference(wide)):
                 self.reference = str(wide).removeprefix("torch.")
                 break
             why_not = why_not or why
@@ -79,14 +102,14 @@ class Checker:
             self._notes.append(f"the reference is {self.reference}, because float64 {why_not}")
         if self.reference == "eager" or self.lanes.case.training:
             self._jitter()
-        sensitivity = self._power().sensitivity or 0
-        if self.reference == "eager" or (
-            not self.lanes.case.training and sensitivity > SUSPICIOUS_ULPS * torch.finfo(precision).eps
-        ):
+        if self.reference == "eager" or (not self.lanes.case.training and self._is_blunt(SUSPICIOUS_ULPS)):
             self._rerun()
 
     def verdict(self, trace: Trace, call_name: str | None = None) -> Verdict:
         judgement = self.baseline.judge(trace)
+        if self.baseline.is_partial and (judgement.differences or judgement.error_ratio > PLAIN_RATIO):
+            self._establish_fully()
+            judgement = self.baseline.judge(trace)
         while judgement.differences and self._look_closer(judgement):
             judgement = self.baseline.judge(trace)
         power = self._power()
@@ -118,12 +141,13 @@ class Checker:
         notes = (*self._notes, *(f"{what}: {_some(names)}" for what, names in lists.items() if names))
         return Verdict(status, reason, judgement.error_ratio, power.sensitivity, notes)
 
-    def _try_reference(self, wide: torch.dtype, fits: Callable[[float], bool]) -> str:
+    def _try_reference(self, wide: torch.dtype, calls: int | None = None) -> str:
         """Returns why this dtype cannot serve, or nothing if it now does."""
-        if not fits(1 + wide.itemsize / self.lanes.dtype.itemsize):
+        weights = storage_bytes(tensors_in(self.lanes.workload.model))
+        if not self._fits(weights, SLACK * wide.itemsize / self.lanes.dtype.itemsize):
             return "does not fit in memory"
         try:
-            reference = self._once(str(wide), lambda: self.lanes.wider(wide, self._eager))
+            reference = self._once(f"{wide} {calls}", lambda: self.lanes.wider(wide, self._eager, calls))
         except CallError as error:
             return f"raised {error}"
         except TypeError as error:  # the device has no such dtype
@@ -182,12 +206,13 @@ class Checker:
         summary = hashlib.sha256()
         for observation, keys in zip(self._eager, self.lanes.changed(self._eager), strict=True):
             for key in sorted(keys):
-                values = observation[key].values
-                data = (
-                    b"" if values is None else values.cpu().flatten().contiguous().view(torch.uint8).numpy()
-                )
-                summary.update(f"{key} {observation[key].form} {zlib.crc32(data)}".encode())
+                summary.update(f"{key} {observation[key].form}".encode())
+                if (values := observation[key].values) is not None:
+                    summary.update(values.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
         return summary.hexdigest()
+
+    def _is_blunt(self, ulps: float) -> bool:
+        return (self._power().sensitivity or 0) > ulps * torch.finfo(self.lanes.precision).eps
 
     def _power(self) -> Power:
         return assess(self.baseline, self._has_data, RESCALED_DATA not in self.lanes.refused)

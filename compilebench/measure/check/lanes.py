@@ -84,10 +84,10 @@ class Lanes:
             Way(forward=compilation.forward, around=compilation.metered, compilation=compilation), calls
         )
 
-    def wider(self, wide: torch.dtype, eager: Trace) -> Trace:
+    def wider(self, wide: torch.dtype, eager: Trace, calls: int | None) -> Trace:
         copier = Copier(lambda dtype: widened(dtype, wide))
         mode = Wider(wide, self.dtype)
-        return self._run(Way(copier, around=mode.as_default, autocast=False, only=self.changed(eager)))
+        return self._run(Way(copier, around=mode.as_default, autocast=False, only=self.changed(eager)), calls)
 
     def jittered(self, jitter: Jitter, eager: Trace) -> Trace:
         return self._run(Way(forward=lambda: jitter, only=self.changed(eager)))

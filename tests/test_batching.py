@@ -1,0 +1,111 @@
+"""Batched C++ builds, and the edit-and-check loop."""
+
+import pytest
+from conftest import PLANTED, TESTS, invoke
+
+from compilebench.case import Case
+from compilebench.environment import Environment
+from compilebench.measure import batching, internals
+from compilebench.options import Settings
+from compilebench.result import Result, Status
+from compilebench.runs import folder
+from compilebench.sweep.attempts import Attempts
+from compilebench.sweep.kept_cache import kept_cache
+
+# Four kernels, and a backend that edits one of Inductor's lowerings and records what it computes.
+SOURCE = """
+import hashlib
+import torch
+from torch._inductor import compile_fx, lowering
+
+def build():
+    def model(x):
+        for step in (torch.sin, torch.tanh, torch.erf):
+            x = step(x) @ x
+        return x.exp().sum(1)
+    return model, (torch.randn(24, 24) / 3,)
+
+def backend(graph, inputs):
+    lowering.lowerings[torch.ops.aten.erf.default] = lowering.lowerings[torch.ops.aten.OPERATOR.default]
+    compiled = compile_fx.compile_fx(graph, inputs)
+    def run(*args):
+        outputs = compiled(*args)
+        print("bits", hashlib.sha256(outputs[0].numpy().tobytes()).hexdigest())
+        return outputs
+    return run
+"""
+verified = pytest.mark.skipif(not batching.is_safe(), reason="this torch's build code is not a verified one")
+
+
+@verified
+def test_the_edit_and_check_loop(tmp_path):
+    def check(name, operator, *flags):
+        (tmp_path / "work.py").write_text(SOURCE.replace("OPERATOR", operator))
+        line = "run", "--model=work.py:build", "--backend=work.py:backend", "--accuracy", "--cache=keep"
+        (row,) = invoke(tmp_path, *line, *flags, XDG_CACHE_HOME=str(tmp_path)).rows
+        run = folder.read((tmp_path / "run").rename(tmp_path / name))
+        bits = [line for line in run.log(run.manifest.cases[0]).read_text().splitlines() if "bits" in line]
+        return row["status"], row["build"], bits, len(list(tmp_path.glob("compilebench/**/*.main.so")))
+
+    status, build, bits, libraries = check("batched", "erf")
+    assert (status, build, len(bits)) == ("pass", "batched", 4)
+    assert check("again", "erf") == ("pass", "batched", bits, libraries)
+    # The edit is seen though the graph is the same, and the failure is confirmed by the stock build.
+    assert check("edited", "cos")[:2] == ("fail_accuracy", "stock")
+    status, build, stock_bits, more = check("stock", "erf", "--stock-build")
+    assert (status, build, stock_bits) == ("pass", "stock", bits)
+    assert more == libraries + 5  # the four kernels one by one, and the edited one
+
+
+@verified
+def test_edited_build_code_is_not_batched(tmp_path, monkeypatch):
+    first, *others = internals.cpp_build_files()
+    (edited := tmp_path / first.name).write_text(first.read_text() + "# an edit\n")
+    monkeypatch.setattr(internals, "cpp_build_files", lambda: [edited, *others])
+    assert not batching.is_safe()
+
+
+@pytest.mark.parametrize(
+    ("batched", "stock", "reported"),
+    [
+        ("fail_accuracy", "fail_accuracy", "fail_accuracy"),
+        ("fail_accuracy", "pass", "flaky"),
+        ("crash", "pass", "flaky"),
+        ("OOM", "pass", "pass"),
+    ],
+)
+def test_a_batched_failure_is_run_again_on_the_stock_toolchain(batched, stock, reported):
+    attempts, case = Attempts(Settings(accuracy=True)), Case(suite="s", name="m")
+    assert attempts.may_batch
+    assert attempts.record(Result(case=case, status=Status(batched), batched=True)) is None
+    assert not attempts.may_batch
+    assert attempts.record(Result(case=case, status=Status(stock))).status == reported
+
+
+def test_a_timed_run_never_batches():
+    assert not Attempts(Settings()).may_batch
+
+
+def test_an_edited_header_empties_the_kept_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (header := tmp_path / "torch" / "include" / "vec.h").parent.mkdir(parents=True)
+    header.touch()
+    environment = Environment.model_construct(torch_path=str(tmp_path / "torch"), compiler="g++")
+    (before := kept_cache(environment)).mkdir(parents=True)
+    assert kept_cache(environment) == before
+    header.rename(header.with_name("other.h"))
+    assert kept_cache(environment) != before
+    assert not before.exists()
+
+
+def test_max_failures_stops_early_and_rerun_failed_takes_the_rest(cli, tmp_path):
+    backends = "--backend=eager", f"--backend={PLANTED}:raises", "--backend=aot_eager"
+    model = f"--model={TESTS}/models/probes.py:cnn"
+    run = cli("run", model, *backends, "--accuracy", "--jobs=1", "--max-failures=1")
+    assert (run.code, [row["status"] for row in run.rows]) == (1, ["pass", "fail_to_run", "skipped"])
+    run.out.rename(tmp_path / "first")
+    again = cli("run", "--rerun-failed", "first", "--max-failures=5")
+    assert {name: row["status"] for name, row in again.by("backend").items()} == {
+        "raises": "fail_to_run",
+        "aot_eager": "pass",
+    }

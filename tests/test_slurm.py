@@ -131,8 +131,12 @@ def test_a_real_slurm_survives_a_cancelled_job_and_a_killed_submitter(slurm, cli
     models = repeated("--model", SMALL, "mlp", "unloadable", "wrong_shape")
     sweep = ["run", *models, "--backend", f"{SMALL}:waits_for_a_file", *ON_SLURM]
 
-    refused = cli(*sweep, "--slurm-partition", "nowhere")
-    assert (refused.code, "invalid partition" in refused.stderr, refused.out.exists()) == (2, True, False)
+    for *flags, message in (
+        ("--slurm-partition", "nowhere", "invalid partition"),
+        ("--slurm-cpus", "9999", "cannot give a job these CPUs"),
+    ):
+        refused = cli(*sweep, *flags)
+        assert (refused.code, message in refused.stderr, refused.out.exists()) == (2, True, False)
 
     command = [*COMMAND, *sweep, "--slurm-shards", "3", "--slurm-cpus", "1", "--out", out]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as first:

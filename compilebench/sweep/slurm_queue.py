@@ -23,6 +23,8 @@ ENDED = frozenset(
         *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
     }
 )
+# Reasons for which a job would wait for ever. By default, sbatch accepts such a job.
+IMPOSSIBLE = frozenset({"(PartitionConfig)", "(PartitionTimeLimit)", "(PartitionNodeLimit)"})
 CANCEL_TIMEOUT_S = 120
 
 

@@ -11,7 +11,7 @@ from compilebench.options import Cluster, Options
 from compilebench.runs import folder, merging
 from compilebench.runs.folder import Run
 from compilebench.sweep import slurm_job
-from compilebench.sweep.slurm_queue import ENDED, Queue, SlurmError
+from compilebench.sweep.slurm_queue import ENDED, IMPOSSIBLE, Queue, SlurmError
 from compilebench.views import terminal
 from compilebench.views.spreadsheets import export
 
@@ -100,6 +100,9 @@ class Watch:
         return states
 
     def _goes_on(self, shard: Shard, state: tuple[str, str] | None) -> bool:
+        if state and state[1] in IMPOSSIBLE:
+            self._refuse(shard, f"the partition cannot give a job these CPUs, GPUs and minutes {state[1]}.")
+            return False
         if state and state[0] not in ENDED:
             if state != shard.state and state[0] != "COMPLETING":
                 self._say(shard, " ".join([state[0].lower(), state[1]]).removesuffix(" (None)"))
@@ -110,9 +113,12 @@ class Watch:
         if ending:
             self.own_fault |= ending.own_fault
             if ending.refusal:
-                self.refusals.append(ending.refusal)
-                self._say(shard, f"stopped: {ending.refusal}")
+                self._refuse(shard, ending.refusal)
         return not ending and bool(self._left(shard)) and self._replace(shard, state[0] if state else "gone")
+
+    def _refuse(self, shard: Shard, why: str) -> None:
+        self.refusals.append(why)
+        self._say(shard, f"stopped: {why}")
 
     def _replace(self, shard: Shard, state: str) -> bool:
         self._say(shard, f"lost ({state}); its log is in {shard.folder}")

@@ -107,6 +107,7 @@ class Result(Record):
     params: int | None = None
     tokens: int | None = None  # that one call processes
     fingerprint: Fingerprint | None = None
+    compiled_digest: str | None = None  # of every bit that the checked calls produced
     capture: Capture | None = None
     compile_time: CompileTime | None = None
     warm_compile_time: CompileTime | None = None

@@ -41,8 +41,8 @@ def test_every_axis_reaches_the_backend_and_its_repro_does_the_same(cli, tmp_pat
     assert "grad=True;" in rows["training", "False"]["reason"]
     frozen = rows["inference", "True"]
     assert (
-        "autotune=True; cudagraphs=True; freezing=True; cpp_wrapper=True; chunk=77; limit=5; channels_last=True;"
-        " batch=3; dtype=torch.bfloat16; threads=1; grad=False;"
+        "autotune=True; cudagraphs=True; freezing=True; cpp_wrapper=True; chunk=77; limit=5;"
+        " channels_last=True; batch=3; dtype=torch.bfloat16; threads=1; grad=False;"
     ) in frozen["reason"]
     command = f"XDG_CACHE_HOME={shlex.quote(str(tmp_path))} {frozen['repro']} --out again"
     subprocess.run(command, shell=True, cwd=tmp_path, check=False)
@@ -153,8 +153,8 @@ def test_a_bad_compiler_option_is_refused(option, cause):
 
 def test_a_dry_run_of_a_profile_prints_the_plan_and_writes_nothing(cli, tmp_path):
     (tmp_path / "compilebench.toml").write_text(
-        '[profile.nightly]\nsuite = "timm"\nfast = true\nk = "repvgg"\nbatch-size = [1, 4]\ndtype = "float16"\n'
-        "config.cpp.min_chunk_size = [64, 128]\n"
+        '[profile.nightly]\nsuite = "timm"\nfast = true\nk = "repvgg"\nbatch-size = [1, 4]\n'
+        'dtype = "float16"\nconfig.cpp.min_chunk_size = [64, 128]\n'
     )
     run = cli("run", "--profile", "nightly", "--dtype", "amp", "-dcpu", "--dry-run")
     assert [line.split()[-1] for line in run.stdout.splitlines() if "timm/" in line] == [

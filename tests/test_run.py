@@ -211,11 +211,13 @@ def test_a_run_folder_of_format_1_opens_whole(cli):
     assert "pairs)" in cli("show", TESTS / "data" / "format-1", "inductor").stdout
 
 
-def test_a_newer_or_damaged_run_folder_is_refused_with_the_cause(cli, tmp_path):
+def test_a_damaged_case_loses_no_other_and_a_newer_run_folder_is_refused(cli, tmp_path):
     run = shutil.copytree(TESTS / "data" / "format-1", tmp_path / "run")
     case = min((run / "cases").iterdir())
     os.truncate(case, 50)
-    assert f"{case.name} is damaged" in cli("show", "run").stderr
+    shown = cli("show", "run")
+    assert f"{case.name} is damaged" in shown.stderr
+    assert "1 not finished" in shown.stdout
     (run / "run.json").write_text(json.dumps({"format": 99}))
     assert "has format 99" in cli("show", "run").stderr
 

@@ -56,6 +56,7 @@ def run(**typed: Any) -> Exit:
         output_file.write(given["output"], finished)
     if len(finished.finished) < len(finished.manifest.cases):
         finish = f"compilebench run --resume --out {shlex.quote(str(finished.path))}"
+        finish += " --executor slurm" * (given["executor"] == "slurm")
         terminal.say(
             console, f"{'Interrupted' if code is Exit.INTERRUPTED else 'Stopped'}. To finish: {finish}"
         )

@@ -26,6 +26,12 @@ def describe() -> str:
     return FIXED
 
 
+def release() -> None:
+    """Give back the heap's free pages. Copies of weights leave holes that wider copies do not fit."""
+    if describe() == FIXED:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def fix() -> None:
     """Keep freed memory in the heap, unless the user chose an allocator or its settings."""
     if describe() == FIXED:

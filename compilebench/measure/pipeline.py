@@ -17,7 +17,7 @@ from compilebench.measure import devices, internals
 from compilebench.measure.backends import Backend
 from compilebench.measure.check import inputs
 from compilebench.measure.check.checker import Checker, Verdict
-from compilebench.measure.check.fingerprint import fingerprint
+from compilebench.measure.check.fingerprint import digest, fingerprint
 from compilebench.measure.check.lanes import CallError
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.script import autocast_dtype, prepared
@@ -141,6 +141,7 @@ class Pipeline:
 
         verdict = checker.verdict(trace)
         self._fields["calls_checked"] = len(trace)
+        self._fields["compiled_digest"] = digest(trace, checker.lanes.changed(trace))
         del trace
         if verdict.status is Status.FAIL_ACCURACY:
             return self._judged(verdict)

@@ -87,10 +87,12 @@ class ForkServer:
 
 
 @contextlib.contextmanager
-def fork_server(only_cpu: bool, directory: str = ".") -> Iterator[ForkServer]:
+def fork_server(only_cpu: bool, directory: str = ".", timed: bool = True) -> Iterator[ForkServer]:
     with tempfile.TemporaryDirectory(prefix="compilebench-", ignore_cleanup_errors=True) as scratch:
         environment = {"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
         environment["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/server-cache"
+        if not timed:  # huge pages for large tensors, which a timing must not get unasked
+            environment.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         if only_cpu:  # or Dynamo would initialise a GPU before the fork
             environment |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
         ours, theirs = Pipe()

@@ -19,10 +19,10 @@ from compilebench.runs.merging import software
 from compilebench.sweep import shard
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.request import Request
+from compilebench.sweep.resuming import asked, require_same
 from compilebench.sweep.server import fork_server
 from compilebench.sweep.slurm_queue import Queue
 from compilebench.sweep.slurm_watch import JOBS, Shard, Watch
-from compilebench.sweep.sweep import _asked, _require_same
 from compilebench.views import terminal
 from compilebench.views.spreadsheets import export
 
@@ -149,9 +149,9 @@ def _require_resumable(
     run: Run, request: Request, findings: protocol.Findings, planned: list[Planned]
 ) -> None:
     manifest = run.manifest
-    then, now = _asked(manifest.options, manifest.sources), _asked(request.options, request.sources)
-    _require_same("other options", then, now)
-    _require_same("other software", software(manifest.environment), software(findings.environment))
+    then, now = asked(manifest.options, manifest.sources), asked(request.options, request.sources)
+    require_same("other options", then, now)
+    require_same("other software", software(manifest.environment), software(findings.environment))
     possible = {item.case.model_copy(update={"threads": None}) for item in planned}
     for case in manifest.cases:
         if case.id not in run.finished and case.model_copy(update={"threads": None}) not in possible:

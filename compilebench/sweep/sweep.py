@@ -4,18 +4,19 @@ import contextlib
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from compilebench import protocol
 from compilebench.environment import Environment
 from compilebench.errors import UserError
-from compilebench.options import Options, differences
+from compilebench.options import Options
 from compilebench.result import Cost, Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
 from compilebench.sweep import plan
 from compilebench.sweep.kept_cache import kept_cache
 from compilebench.sweep.request import Request
+from compilebench.sweep.resuming import asked, require_same
 from compilebench.sweep.server import ForkServer, fork_server
 from compilebench.sweep.supervise import Supervisor
 from compilebench.views.spreadsheets import export
@@ -34,13 +35,17 @@ class Observer(Protocol):
 def sweep(options: Options, directory: str, out: Path, resume: bool, observer: Observer) -> tuple[Run, bool]:
     """Returns the run, and whether compilebench itself failed on some case."""
     request = Request.of(options, directory)
-    with folder.claimed(out, resume), fork_server(request.only_cpu, directory) as server:
+    timed = not options.settings.accuracy
+    with folder.claimed(out, resume), fork_server(request.only_cpu, directory, timed) as server:
         run = folder.read(out) if folder.has_run(out) else None
         if run and run.manifest.parts:
-            raise UserError(f"{out} is a merge of several runs. Resume those, and merge again.")
+            raise UserError(
+                f"{out} was run on several machines. Finish it with --resume --executor slurm,"
+                " or resume its parts and merge again."
+            )
         if run:
-            then = _asked(run.manifest.options, run.manifest.sources)
-            _require_same("other options", then, _asked(options, request.sources))
+            then = asked(run.manifest.options, run.manifest.sources)
+            require_same("other options", then, asked(options, request.sources))
         started, began = datetime.now(UTC), time.monotonic()
         findings = request.survey(server)
         environment = findings.environment
@@ -48,7 +53,7 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
         planned, elsewhere = request.plan(findings)
         cases = tuple(item.case for item in planned)
         if run:
-            _require_same(
+            require_same(
                 "another environment", run.manifest.environment.model_dump(), environment.model_dump()
             )
             if run.manifest.cases != cases:
@@ -140,14 +145,3 @@ def _export(run: Run) -> float:
     began = time.thread_time()
     export(run)
     return time.monotonic() + (time.thread_time() - began) / EXPORT_SHARE
-
-
-def _asked(options: Options, sources: dict[str, str]) -> dict[str, Any]:
-    files = {f"the content of {name}": content[:8] for name, content in sources.items()}
-    settings = options.settings.model_dump(exclude={"max_failures"})
-    return {**options.selection.model_dump(), **options.axes, **settings, **files}
-
-
-def _require_same(what: str, then: dict[str, Any], now: dict[str, Any]) -> None:
-    if changes := differences(then, now):
-        raise UserError(f"cannot resume with {what} than the run began with:\n{changes}")

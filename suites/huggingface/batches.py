@@ -67,7 +67,7 @@ class Batches:
         """Padded on the right. The first of several rows is full."""
         lengths = torch.randint(int(SHORTEST_ROW * self.length) + 1, self.length + 1, (size, 1))
         lengths[: int(size > 1)] = self.length
-        return (torch.arange(self.length) < lengths).long()
+        return torch.arange(self.length).lt(lengths).long()
 
     def _text_inputs(self, size: int) -> Batch:
         rows = size * (CHOICES if "MULTIPLE_CHOICE" in self._tasks else 1)

@@ -12,6 +12,8 @@ from compilebench.errors import UserError
 from compilebench.measure.workload import Workload
 from compilebench_suites.huggingface.batches import Batch, Batches
 
+CACHE_KEYWORDS = ("cache", "past_key_values")  # it was renamed within transformers 5
+
 
 class DecodeStep(nn.Module):
     """One more token for each prompt. It is then taken back, so that the step can repeat for ever."""
@@ -20,9 +22,10 @@ class DecodeStep(nn.Module):
         super().__init__()
         self.model = model
         self.cache = cache
+        self.keyword = next(iter(_accepted(model, dict.fromkeys(CACHE_KEYWORDS))), CACHE_KEYWORDS[-1])
 
     def forward(self, **inputs: torch.Tensor) -> Any:
-        logits = self.model(**inputs, past_key_values=self.cache, use_cache=True).logits
+        logits = self.model(**inputs, **{self.keyword: self.cache}).logits
         self.cache.crop(-1)
         return logits
 
@@ -38,7 +41,8 @@ def prefill(model: Any, batches: Batches, size: int) -> Workload:
 def decode(model: Any, batches: Batches, size: int) -> Workload:
     cache = StaticCache(config=model.config, max_cache_len=batches.length + 1)
     prompts = _prompts(model, batches, size)
-    model(**prompts, past_key_values=cache, use_cache=True)
+    stepper = DecodeStep(model, cache)
+    model(**prompts, **{stepper.keyword: cache})
     if not cache.is_croppable:
         raise UserError(
             "its cache cannot take a token back: it is recurrent, or its window is shorter than the prompt"
@@ -54,7 +58,7 @@ def decode(model: Any, batches: Batches, size: int) -> Workload:
         }
         return _accepted(model, step)
 
-    return replace(Workload.drawn(DecodeStep(model, cache), draw, size), tokens=size)
+    return replace(Workload.drawn(stepper, draw, size), tokens=size)
 
 
 def _prompts(model: Any, batches: Batches, size: int) -> Batch:

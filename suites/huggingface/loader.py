@@ -3,6 +3,7 @@
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -80,7 +81,16 @@ def _source(case: Case, entry: Entry) -> Source:
 
 
 def _random(source: Source) -> Any:
-    with sources.offline():
+    # transformers draws these weights again itself, and conditioning draws any that it leaves constant.
+    def blank(layer: nn.Module) -> None:
+        for parameter in layer.parameters():
+            nn.init.zeros_(parameter)
+
+    with (
+        sources.offline(),
+        mock.patch.object(nn.Linear, "reset_parameters", blank),
+        mock.patch.object(nn.Embedding, "reset_parameters", blank),
+    ):
         return source.architecture(source.config).eval()
 
 

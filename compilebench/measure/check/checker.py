@@ -1,6 +1,5 @@
 """Gathers the evidence for a verdict, and no more of it than the verdict needs."""
 
-import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,13 +10,12 @@ import torch
 from compilebench.case import Case
 from compilebench.measure.check.arithmetic import HALF, Jitter
 from compilebench.measure.check.baseline import Baseline, Difference, Judgement
+from compilebench.measure.check.fingerprint import digest
 from compilebench.measure.check.inputs import has_data
 from compilebench.measure.check.lanes import CallError, Lanes, Rebuild, Trace
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.power import Power, assess
 from compilebench.measure.check.script import RESCALED_DATA, WITHOUT_DYNAMO
-from compilebench.measure.check.tensors import storage_bytes
-from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.devices import is_out_of_memory, tf32_operators
 from compilebench.measure.internals import needs_dynamo
 from compilebench.measure.sharing import Shared
@@ -143,8 +141,7 @@ class Checker:
 
     def _try_reference(self, wide: torch.dtype, calls: int | None = None) -> str:
         """Returns why this dtype cannot serve, or nothing if it now does."""
-        weights = storage_bytes(tensors_in(self.lanes.workload.model))
-        if not self._fits(weights, SLACK * wide.itemsize / self.lanes.dtype.itemsize):
+        if not self._fits(self.lanes.weight_bytes, SLACK * wide.itemsize / self.lanes.dtype.itemsize):
             return "does not fit in memory"
         try:
             reference = self._once(f"{wide} {calls}", lambda: self.lanes.wider(wide, self._eager, calls))
@@ -203,13 +200,7 @@ class Checker:
 
     @cached_property
     def _eager_digest(self) -> str:
-        summary = hashlib.sha256()
-        for observation, keys in zip(self._eager, self.lanes.changed(self._eager), strict=True):
-            for key in sorted(keys):
-                summary.update(f"{key} {observation[key].form}".encode())
-                if (values := observation[key].values) is not None:
-                    summary.update(values.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
-        return summary.hexdigest()
+        return digest(self._eager, self.lanes.changed(self._eager))
 
     def _is_blunt(self, ulps: float) -> bool:
         return (self._power().sensitivity or 0) > ulps * torch.finfo(self.lanes.precision).eps

@@ -1,14 +1,28 @@
-"""A few numbers that stand for eager's output, so that another run can tell whether it changed."""
+"""Short stand-ins for what a lane saw, by which another run can tell whether it changed."""
+
+import hashlib
 
 import torch
 
 from compilebench.measure.check.baseline import Baseline
-from compilebench.measure.check.observe import Role
+from compilebench.measure.check.lanes import Trace
+from compilebench.measure.check.observe import Key, Role
 from compilebench.result import Fingerprint
 
 DIRECTIONS = 4
 SAMPLE = 4096  # elements of each output
 PRIME = 2**31 - 1
+
+
+def digest(trace: Trace, changed: list[set[Key]]) -> str:
+    """Of every bit that the calls produced or altered."""
+    summary = hashlib.sha256()
+    for observation, keys in zip(trace, changed, strict=True):
+        for key in sorted(keys):
+            summary.update(f"{key} {observation[key].form}".encode())
+            if (values := observation[key].values) is not None and values.numel():
+                summary.update(values.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return summary.hexdigest()[:16]
 
 
 def fingerprint(baseline: Baseline) -> Fingerprint | None:

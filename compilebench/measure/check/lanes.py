@@ -12,18 +12,20 @@ import torch
 
 from compilebench.case import Case
 from compilebench.errors import UserError
-from compilebench.measure import devices, internals
+from compilebench.measure import allocator, devices, internals
 from compilebench.measure.check import inputs, observe
 from compilebench.measure.check.arithmetic import FLOATS, Jitter, Tf32, Wider, widened
 from compilebench.measure.check.observe import Found, Key, Observation, Role, Seen
 from compilebench.measure.check.script import WITHOUT_DYNAMO, autocast_dtype, write_script
 from compilebench.measure.check.snapshot import rewinding
-from compilebench.measure.check.tensors import Copier
+from compilebench.measure.check.tensors import Copier, storage_bytes
 from compilebench.measure.check.training import UpstreamGradients, step_rate, trainable
 from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.compiling import Compilation
 from compilebench.measure.workload import Call, Workload
 from compilebench.text import describe
+
+LARGE_WEIGHTS = 2e8  # bytes
 
 Trace = list[Observation]  # one a call
 Context = Callable[[], AbstractContextManager[Any]]
@@ -62,6 +64,7 @@ class Lanes:
         self.workload = self.script.workload
         self.upstream = UpstreamGradients(case.seed)
         self.drew_random_numbers = False
+        self.weight_bytes = storage_bytes(tensors_in(workload.model))
         self._rebuild = rebuild
         self._state = observe.observe(observe.find_state(workload.model), copy=False)
         self._inputs = [
@@ -140,6 +143,8 @@ class Lanes:
 
     def _run(self, way: Way, count: int | None = None) -> Trace:
         compiled = way.compilation is not None
+        if self.weight_bytes > LARGE_WEIGHTS:
+            allocator.release()
         with self.stance(compiled), self.open(way.copier, compiled) as workload:
             function = way.compilation.wrap(workload) if way.compilation else workload.model
             rng = devices.rng_state()

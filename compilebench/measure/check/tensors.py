@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 import torch
+from torch.nn.parameter import is_lazy
 
 Retype = Callable[[torch.dtype], torch.dtype]
 
@@ -18,7 +19,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 def storage_bytes(tensors: Iterable[torch.Tensor]) -> int:
-    storages = (tensor.untyped_storage() for tensor in tensors if is_plain(tensor))
+    storages = (tensor.untyped_storage() for tensor in tensors if is_plain(tensor) and not is_lazy(tensor))
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 

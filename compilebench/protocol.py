@@ -32,6 +32,7 @@ class Findings:
     environment: Environment
     suite_of: dict[str, str]
     using_inductor: frozenset[str]  # of the backends
+    inductor_options: frozenset[str] = frozenset()  # of the compiler options
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -55,3 +56,8 @@ def invoke(folder, *args, **variables):
 @pytest.fixture
 def cli(tmp_path):
     return lambda *args, **variables: invoke(tmp_path, *args, **variables)
+
+
+@pytest.fixture
+def x():
+    return torch.randn(4, 8, generator=torch.Generator().manual_seed(0))

@@ -1,6 +1,7 @@
 """Batched C++ builds, and the edit-and-check loop."""
 
 import pytest
+import torch
 from conftest import PLANTED, TESTS, invoke
 
 from compilebench.case import Case
@@ -58,6 +59,24 @@ def test_the_edit_and_check_loop(tmp_path):
 
 
 @verified
+def test_a_batched_build_sees_the_options_in_force(tmp_path, monkeypatch):
+    commands = []
+
+    def build(source, dispatch):
+        commands.append(internals.cpp_command())
+        return print, "library"
+
+    monkeypatch.setattr(internals, "build_cpp_unit", build)
+    builder = batching.Builder(tmp_path, lambda: None)
+    with torch._inductor.config.patch({"cpp.enable_kernel_profile": True, "cpp.simdlen": 256}):
+        for number in (1, 2):
+            builder.submit([], f'{batching.PREFIX}\nextern "C" void kernel() {{ {number}; }}', None)
+        builder.build()
+        assert commands == [internals.cpp_command()]
+    assert commands != [internals.cpp_command()]
+
+
+@verified
 def test_edited_build_code_is_not_batched(tmp_path, monkeypatch):
     first, *others = internals.cpp_build_files()
     (edited := tmp_path / first.name).write_text(first.read_text() + "# an edit\n")
@@ -102,6 +121,7 @@ def test_max_failures_stops_early_and_rerun_failed_takes_the_rest(cli, tmp_path)
     backends = "--backend=eager", f"--backend={PLANTED}:raises", "--backend=aot_eager"
     model = f"--model={TESTS}/models/probes.py:cnn"
     run = cli("run", model, *backends, "--accuracy", "--jobs=1", "--max-failures=1")
+    assert "set these variables" in cli("run", "--rerun-failed", "run", TORCHINDUCTOR_FREEZING="1").stderr
     assert (run.code, [row["status"] for row in run.rows]) == (1, ["pass", "fail_to_run", "skipped"])
     run.out.rename(tmp_path / "first")
     again = cli("run", "--rerun-failed", "first", "--max-failures=5")

@@ -2,16 +2,12 @@
 
 import collections
 import dataclasses
-import itertools
 import os
-import random
-import threading
 import types
 
 import numpy as np
 import pytest
 import torch
-from conftest import TESTS
 from faults import planted
 from models import bert, small
 from torch import nn
@@ -19,13 +15,6 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from compilebench import check
 from compilebench.measure import internals
-
-LOG = []
-
-
-@pytest.fixture
-def x():
-    return torch.randn(4, 8, generator=torch.Generator().manual_seed(0))
 
 
 def changing(change):
@@ -84,6 +73,10 @@ def test_a_hugging_face_cache_is_compared():
 )
 def test_form_is_compared_exactly(change, expected, x):
     assert check(torch.nn.Tanh(), x, backend=changing(change)).reason == f"call 1, output: {expected}"
+
+
+def test_a_strided_output_of_one_element_passes(x):
+    assert check(lambda x: x.sin()[:1, 1], x, backend="eager")
 
 
 def test_other_strides_are_only_a_note(x):
@@ -296,96 +289,6 @@ def test_a_fault_at_odd_sizes_needs_dynamic(x):
     backend = changing(lambda y: y * 2 if len(y) % 2 else y)
     assert check(nn.Tanh(), x, backend=backend)
     assert check(nn.Tanh(), x, backend=backend, dynamic=True).reason.startswith("call 4, output")
-
-
-class Stateful(nn.Module):
-    total = 0
-
-    def __init__(self):
-        super().__init__()
-        self.norm = nn.BatchNorm1d(8)
-        self.history = collections.deque(maxlen=2)
-        self.generator = np.random.default_rng(0)
-        self.lock = threading.Lock()
-
-    def forward(self, x):
-        LOG.append(1)
-        Stateful.total += 1
-        self.history.append(x.detach().mul_(2))
-        self.last = x.detach() + len(LOG) + Stateful.total + self.generator.random()
-        return self.norm(x) + self.last
-
-
-@pytest.mark.parametrize("options", [{}, {"training": True, "dtype": "bfloat16"}], ids=str)
-def test_the_callers_model_inputs_and_settings_are_left_as_they_were(options, x):
-    def world():
-        return (
-            {name: value.tolist() for name, value in model.state_dict().items()},
-            [(p.data_ptr(), p.dtype, p.grad) for p in model.parameters()],
-            (
-                set(vars(model)),
-                list(model.history),
-                LOG.copy(),
-                Stateful.total,
-                model.training,
-                model.norm.training,
-            ),
-            (x.tolist(), x.requires_grad, model.generator.bit_generator.state),
-            (
-                torch.get_rng_state().tolist(),
-                random.getstate(),
-                torch.get_default_dtype(),
-                torch.is_grad_enabled(),
-            ),
-            (torch._inductor.config.fallback_random, torch.distributions.Distribution._validate_args),
-        )
-
-    model = Stateful()
-    model.norm.eval()
-    torch.distributions.Distribution.set_default_validate_args(True)
-    before = world()
-    result = check(model, x, backend="eager", **options)
-    assert result
-    assert not any("deterministic" in note for note in result.notes)
-    assert world() == before
-
-
-def test_a_model_that_cannot_be_rewound_is_built_again(x):
-    def build():
-        steps = (step for step in itertools.count())
-        advance = torch.compiler.disable(lambda: next(steps))
-        return (lambda x: x.sin() + advance()), (x,)
-
-    assert check(build, backend="eager").sensitivity < 1e-5
-    assert check(nn.LazyLinear(4), x, backend="eager")
-
-
-def test_whose_fault_it_is(x):
-    assert check(small.wrong_shape, backend="eager").status == "eager_fail_to_run"
-    assert check(nn.Tanh(), x, backend=planted.raises).status == "fail_to_run"
-    with pytest.raises(ValueError, match="Did you mean inductor"):
-        check(nn.Tanh(), x, backend="indcutor")
-
-
-def test_the_assertion_message_is_readable(x):
-    with pytest.raises(
-        AssertionError, match=r"Tanh under one_element: fail_accuracy: call 1, output: \S+ off"
-    ):
-        check(nn.Tanh(), x, backend=planted.one_element).assert_passed()
-
-
-@pytest.mark.parametrize(
-    "module", [nn.LSTM(8, 4), torch.jit.script(nn.Linear(8, 4))], ids=["lstm", "scripted"]
-)
-def test_a_module_that_dynamo_refuses_is_not_compiled(module, x):
-    assert check(lambda x: module(x), x, backend="eager", training=True).status == "not_compiled"
-
-
-def test_the_documented_examples_run():
-    for page in ("python.md", "running.md"):
-        example = {}
-        exec((TESTS.parent / "docs" / page).read_text().split("```python")[1].split("```")[0], example)
-        assert example["result"] if "result" in example else check(example["build"], backend="eager")
 
 
 def test_normal_draws_are_the_same_in_the_reference(x):

@@ -153,10 +153,10 @@ def test_a_bad_compiler_option_is_refused(option, cause):
 
 def test_a_dry_run_of_a_profile_prints_the_plan_and_writes_nothing(cli, tmp_path):
     (tmp_path / "compilebench.toml").write_text(
-        '[profile.nightly]\nsuite = "timm"\nfast = true\nk = "repvgg"\nbatch-size = [1, 4]\n'
-        'dtype = "float16"\nconfig.cpp.min_chunk_size = [64, 128]\n'
+        '[profile.nightly]\nsuite = "timm"\nfast = true\nk = "repvgg"\nbatch_size = [1, 4]\n'
+        'training = true\ndtype = "float16"\nconfig.cpp.min_chunk_size = [64, 128]\n'
     )
-    run = cli("run", "--profile", "nightly", "--dtype", "amp", "-dcpu", "--dry-run")
+    run = cli("run", "--profile", "nightly", "--amp", "--inference", "-dcpu", "--dry-run")
     assert [line.split()[-1] for line in run.stdout.splitlines() if "timm/" in line] == [
         f"timm/repvgg_a2/inductor/inference/amp-bfloat16/cpu/cpp.min_chunk_size={chunk}/batch_size={size}"
         for chunk in (64, 128)

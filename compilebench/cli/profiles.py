@@ -4,7 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from compilebench.cli import upstream_flags
+from compilebench.cli.run_options import OFF
 from compilebench.errors import UserError, unknown
 from compilebench.toml_file import read_toml
 
@@ -22,6 +25,26 @@ def option() -> click.Option:
     )
 
 
+def merged(context: click.Context, values: dict[str, Any]) -> dict[str, Any]:
+    """In our own options. One that was typed, in any spelling or as its opposite, replaces the profile's."""
+    blanks = {name: () if isinstance(value, tuple) else None for name, value in values.items()}
+    stored = {
+        name: value
+        for name, value in values.items()
+        if context.get_parameter_source(name) is ParameterSource.DEFAULT_MAP
+    }
+    typed = upstream_flags.translated(values | {name: blanks[name] for name in stored})
+    if not stored:
+        return typed
+    profile = upstream_flags.translated(blanks | stored)
+    replaced = {
+        name.removesuffix(OFF)
+        for name, value in typed.items()
+        if value not in ((), None) and value is not False
+    }
+    return {name: (typed if name.removesuffix(OFF) in replaced else profile)[name] for name in typed}
+
+
 def _apply(context: click.Context, _: click.Parameter, text: str | None) -> None:
     if text is None:
         return
@@ -34,7 +57,7 @@ def _apply(context: click.Context, _: click.Parameter, text: str | None) -> None
         raise UserError(f"{path}: {unknown('profile', name, profiles)}")
     options = {
         flag.lstrip("-").replace("_", "-"): parameter
-        for parameter in context.command.params
+        for parameter in reversed(context.command.params)  # so that our spelling wins over upstream's
         if parameter.expose_value
         for flag in parameter.opts
     }

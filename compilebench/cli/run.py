@@ -10,8 +10,9 @@ import click
 
 from compilebench.cli import profiles, run_options, upstream_flags
 from compilebench.cli.exit_codes import Exit
+from compilebench.environment import result_variables
 from compilebench.errors import UserError
-from compilebench.options import Options, Selection
+from compilebench.options import Options, Selection, Settings, differences
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -30,7 +31,7 @@ def run(**typed: Any) -> Exit:
     from compilebench.sweep import sweep
     from compilebench.views import output_file, terminal
 
-    given = upstream_flags.translated(typed)
+    given = profiles.merged(click.get_current_context(), typed)
     options, directory = _request(given)
     expected = given["expected"] and gate.read_before_sweep(given["expected"], options)
     if given["output"]:
@@ -55,8 +56,10 @@ def run(**typed: Any) -> Exit:
     if given["output"]:
         output_file.write(given["output"], finished)
     if len(finished.finished) < len(finished.manifest.cases):
-        finish = f"compilebench run --resume --out {shlex.quote(str(finished.path))}"
-        finish += " --executor slurm" * (given["executor"] == "slurm")
+        words = ["compilebench", "run", "--resume", "--out", str(finished.path)]
+        for name in ("executor", "output", "expected"):  # which the run folder does not record
+            words += [f"--{name}", str(given[name])] if given[name] else []
+        finish = shlex.join(words)
         terminal.say(
             console, f"{'Interrupted' if code is Exit.INTERRUPTED else 'Stopped'}. To finish: {finish}"
         )
@@ -71,14 +74,21 @@ def _request(given: dict[str, Any]) -> tuple[Options, str]:
     from compilebench.runs import folder
 
     options, directory = run_options.options_from(given), str(Path.cwd())
+    limit = options.settings.max_failures
     if given["resume"] and not given["out"]:
         raise UserError("--resume needs --out, to name the run.")
     if given["rerun_failed"]:
         earlier = folder.read(given["rerun_failed"])
         options, directory = _failures_of(earlier, options), earlier.manifest.directory
-    elif given["resume"] and options == Options():
+    elif given["resume"] and options == Options(settings=Settings(max_failures=limit)):
         manifest = folder.read(given["out"]).manifest
-        options, directory = manifest.options, manifest.directory
+        settings = manifest.options.settings.model_copy(update={"max_failures": limit})
+        options, directory = manifest.options.model_copy(update={"settings": settings}), manifest.directory
+    settings = options.settings
+    if settings.warm_start and (settings.accuracy or settings.cache == "keep"):
+        raise UserError(
+            "--warm-start times a cold compile, then a warm one. Drop --accuracy and --cache keep."
+        )
     return options, given["directory"] or directory
 
 
@@ -95,6 +105,10 @@ def _failures_of(earlier: "Run", given: Options) -> Options:
     ]
     if not left:
         raise UserError(f"no case failed in {earlier.path}, so there is nothing to run again.")
+    if changes := differences(earlier.manifest.environment.variables, result_variables()):
+        raise UserError(
+            f"set these variables as they were for {earlier.path}, or a pass would prove nothing:\n{changes}"
+        )
     options = earlier.manifest.options
     return Options(
         selection=options.selection.model_copy(update={"only": tuple(left), "shard": None}),

@@ -117,10 +117,6 @@ def declared() -> list[click.Option]:
 
 
 def options_from(given: dict[str, Any]) -> Options:
-    if given["warm_start"] and (given["accuracy"] or given["cache"] == "keep"):
-        raise UserError(
-            "--warm-start times a cold compile, then a warm one. Drop --accuracy and --cache keep."
-        )
     values = {name: found for name, axis in axes() if (found := _axis_values(name, axis, given))}
     if file := given["batch_size_file"]:
         given = {**given, "batch_sizes": _batch_sizes(file)}
@@ -142,7 +138,7 @@ def _of(kind: type[Selection | Settings], given: dict[str, Any]) -> dict[str, An
 
 def _axis_values(name: str, axis: Axis, given: dict[str, Any]) -> list[Any]:
     if axis.switch is not None:
-        return [Case.model_fields[name].default] * given[name + OFF] + [axis.switch] * given[name]
+        return [Case.model_fields[name].default] * bool(given[name + OFF]) + [axis.switch] * bool(given[name])
     values = list(dict.fromkeys(given[name]))
     return _option_sets(values) if name == "config" and values else values
 

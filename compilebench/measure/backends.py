@@ -36,15 +36,21 @@ def resolve(text: str) -> Backend:
     return backend  # type: ignore[no-any-return]
 
 
+def is_torchs(backend: Backend) -> bool:
+    if isinstance(backend, str):
+        return getattr(internals.registered_backend(backend), "__module__", "").startswith("torch.")
+    return isinstance(backend, Exporter)
+
+
 def uses_inductor(text: str) -> bool:
     """Whether Inductor's one-off costs should be paid before this backend's compiles are timed."""
     backend = resolve(text)
     if isinstance(backend, Exporter):
         return backend.ahead_of_time
+    if is_torchs(backend):
+        return text == "inductor"
     if isinstance(backend, str):
         backend = internals.registered_backend(text)
-        if getattr(backend, "__module__", "").startswith("torch."):
-            return text == "inductor"
     target = Target.parse(text)
     file = target.path if target else getattr(inspect.getmodule(backend), "__file__", None)
     return bool(file and b"inductor" in Path(file).read_bytes())

@@ -4,6 +4,7 @@ Nearly all of a kernel's build is fixed cost: starting the compiler, reading the
 """
 
 import contextlib
+import contextvars
 import json
 import os
 import re
@@ -88,7 +89,13 @@ class Builder:
         pending, self._pending = self._pending, []
         missing = [kernel for kernel in pending if not self._find(kernel)]
         with ThreadPoolExecutor(machine.cores()) as pool:
-            list(pool.map(self._build_unit, _units(missing)))
+            # Torch keeps its options in context variables, which a new thread would not see.
+            builds = [
+                pool.submit(contextvars.copy_context().run, self._build_unit, unit)
+                for unit in _units(missing)
+            ]
+        for build in builds:
+            build.result()
 
     def _find(self, kernel: Kernel) -> bool:
         with contextlib.suppress(OSError, ImportError):

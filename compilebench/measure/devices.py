@@ -54,9 +54,11 @@ def tf32_operators(device: str) -> tuple[str, ...]:
 
 
 def select(device: str) -> None:
-    """Make it the device on which a model's own `.cuda()` or `.xpu()` puts a tensor."""
-    if device != "cpu" and (index := torch.device(device).index):
-        torch.accelerator.set_device_index(index)
+    """Initialise it, so that it is seeded, and make it where a model's own `.cuda()` puts a tensor."""
+    if device != "cpu":
+        if index := torch.device(device).index:
+            torch.accelerator.set_device_index(index)
+        torch.empty(1, device=device)
 
 
 def synchroniser(device: str) -> Callable[[], None]:
@@ -82,7 +84,7 @@ def seed_everything(seed: int) -> None:
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
     for module in _initialised_accelerators():
-        module.manual_seed_all(seed)
+        getattr(module, "manual_seed_all", module.manual_seed)(seed)
 
 
 def rng_state() -> bytes:

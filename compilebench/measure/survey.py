@@ -29,10 +29,9 @@ def survey(request: Survey) -> Findings:
         )
     suite_of = {model: _suite_of(model, request.suites) for model in request.models}
     using_inductor = frozenset(filter(backends.uses_inductor, request.backends))
-    for option in request.compiler_options:
-        configuring.parse(option)
+    inductors = frozenset(o for o in request.compiler_options if configuring.parse(o)[0] == "inductor")
     found = [devices.resolve(device) for device in request.devices or [None]]
-    return Findings(_environment(min(found, key="cpu".__eq__)), suite_of, using_inductor)
+    return Findings(_environment(min(found, key="cpu".__eq__)), suite_of, using_inductor, inductors)
 
 
 def _suite_of(model: str, suites: tuple[Suite, ...]) -> str:

@@ -8,6 +8,7 @@ import importlib
 import resource
 import signal
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Iterator
@@ -130,6 +131,7 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> protocol.Finishe
             task.settings.accuracy
         ):  # a compile makes millions of objects, and collecting them often is time lost
             gc.set_threshold(YOUNG_OBJECTS)
+        tempfile.tempdir = str(task.pause_file.parent)  # which goes when the case does
         devices.select(case.device)
         internals.use_cache(task.cache)
         internals.set_compile_threads(machine.cores())

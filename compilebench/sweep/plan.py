@@ -121,11 +121,13 @@ def plan(
         for given in configurations:
             values = _filled_in(given, choice.name, entry, selection)
             case = Case(name=choice.name, multiplied=multiplied, **model, **values)
-            impossible = _why_impossible(case, entry, case.backend in findings.using_inductor)
+            impossible = _why_impossible(case, entry, findings)
             planned[case.id] = _costed(
                 case, entry, f"{NOT_APPLICABLE}: {impossible}" if impossible else choice.skip
             )
     only = set(selection.only)
+    if lost := only - planned.keys():
+        raise UserError(f"the run's options no longer give {min(lost)}. Its catalog has changed.")
     return [item for key, item in planned.items() if not only or key in only]
 
 
@@ -144,12 +146,17 @@ def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Select
     return values
 
 
-def _why_impossible(case: Case, entry: Entry, uses_inductor: bool) -> str:
+def _why_impossible(case: Case, entry: Entry, findings: Findings) -> str:
     if case.mode not in entry.modes:
         return f"it does not run in {case.mode}"
     if case.variant and not entry.fast_variant:
         return "it has no variants"
-    if not uses_inductor and (case.freezing or case.cpp_wrapper or case.compile_mode != "default"):
+    if case.backend not in findings.using_inductor and (
+        case.freezing
+        or case.cpp_wrapper
+        or case.compile_mode != "default"
+        or findings.inductor_options.intersection(case.options)
+    ):
         return f"it has an option of Inductor's, which {case.backend} does not use"
     if case.training and (case.freezing or case.backend == AOT_INDUCTOR):
         return f"{'freezing' if case.freezing else 'AOTInductor'} is for inference only"

@@ -109,7 +109,9 @@ def _survey(request: Request, directory: str, device: str) -> protocol.Findings:
                 raise
             findings = survey(backend=[backend for backend in backends if backend not in unloaded])
     environment = findings.environment.model_copy(update={"device": device})
-    return protocol.Findings(environment, findings.suite_of, findings.using_inductor | unloaded)
+    return dataclasses.replace(
+        findings, environment=environment, using_inductor=findings.using_inductor | unloaded
+    )
 
 
 def _with_axes(options: Options, **axes: list[str]) -> Options:

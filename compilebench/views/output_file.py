@@ -1,5 +1,6 @@
 """`--output`: the one CSV file that a script around PyTorch's benchmarks/dynamo reads."""
 
+import csv
 import fcntl
 import os
 from pathlib import Path
@@ -26,22 +27,33 @@ def verify(path: Path, options: Options) -> None:
         path.unlink()
     elif not start.startswith(b"dev,name,batch_size,"):
         raise UserError(f"{path} exists and is not a result file, so it is not overwritten.")
-    elif options.selection.models and (b",accuracy," in start) != options.settings.accuracy:
+    elif (options.selection.models or options.selection.only) and (
+        b",accuracy," in start
+    ) != options.settings.accuracy:
         raise UserError(f"{path} holds the other kind of results, so rows cannot be added to it.")
 
 
 def write(path: Path, run: Run) -> None:
-    """A sweep replaces the file. Named models add their rows, as in a shell loop over --only."""
-    options = run.manifest.options
-    ending = "_accuracy.csv" if options.settings.accuracy else "_performance.csv"
+    """A sweep replaces the file. Named models add rows, as in a loop over --only. A rerun updates them."""
+    selection, settings = run.manifest.options.selection, run.manifest.options.settings
+    adds = bool(selection.models or selection.only)
+    if adds and len(run.finished) < len(run.manifest.cases):
+        return  # the resumed run adds them all
+    ending = "_accuracy.csv" if settings.accuracy else "_performance.csv"
     rows = [row for name, table in upstream_tables(run).items() if name.endswith(ending) for row in table]
     if not rows:
         return
-    header, _, lines = csv_text(rows, ".6f").partition("\n")
+    header, *lines = csv_text(rows, ".6f").splitlines()
+    replaced = {_model(line) for line in lines} if selection.only else set()
     lock = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        earlier = path.read_text(encoding="utf-8") if options.selection.models and path.exists() else header
-        write_atomically(path, f"{earlier.rstrip()}\n{lines}")
+        earlier = path.read_text(encoding="utf-8").splitlines() if adds and path.exists() else [header]
+        kept = (line for line in earlier if line and _model(line) not in replaced)
+        write_atomically(path, "\n".join([*kept, *lines, ""]))
     finally:
         os.close(lock)
+
+
+def _model(line: str) -> tuple[str, ...]:
+    return tuple(next(csv.reader([line]))[:3])

@@ -9,6 +9,8 @@ from compilebench.result import Result, Status
 from compilebench.runs.folder import UNFINISHED, Run
 from compilebench.views.rows import Row
 
+LONGEST_START = 100  # of a file's name
+
 
 def upstream_tables(run: Run) -> dict[str, list[Row]]:
     tables: defaultdict[str, list[Row]] = defaultdict(list)
@@ -26,7 +28,10 @@ def _stem(case: Case) -> str:
     backend, mode, dtype, device, *switches = case.configuration
     if ":" in backend:  # two files may each have a function of this name
         backend = f"{backend.rpartition(':')[2]}-{hashlib.sha256(backend.encode()).hexdigest()[:4]}"
-    return re.sub(r"[^\w.-]", "-", "_".join([backend, *switches, case.suite, dtype, mode, device]))
+    start = "_".join([backend, *switches])
+    if len(start) > LONGEST_START or case.config:  # which may differ only in what a file name cannot hold
+        start = f"{start[:LONGEST_START]}-{hashlib.sha256(start.encode()).hexdigest()[:6]}"
+    return re.sub(r"[^\w.-]", "-", "_".join([start, case.suite, dtype, mode, device]))
 
 
 def accuracy_row(result: Result) -> Row:

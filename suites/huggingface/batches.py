@@ -89,7 +89,7 @@ class Batches:
         side = self._setting("image_size") or IMAGE_SIZE
         shape = (self._setting("num_channels") or 3, *((side, side) if isinstance(side, int) else side))
         if frames := self._setting("num_frames"):
-            return images(size * frames, *shape).unflatten(0, (size, frames))
+            return images(size * frames, *shape).view(size, frames, *shape)
         return images(size, *shape)
 
     def _features(self, size: int) -> torch.Tensor:

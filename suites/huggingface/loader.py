@@ -52,6 +52,8 @@ def load(case: Case, entry: Entry) -> Workload:
     length = entry.args.get("seq", LENGTH)
     batches = Batches(model, min(length, Limits.parse(case.variant).seq or length))
     notes = _drop_refused_modalities(model, batches)
+    if not is_real and source.weights and "hub" not in entry.args:
+        notes += ("ran on random weights, not its own",)
     if not is_real:
         sample = Batches(model, min(batches.length, entry.args.get("calibration_seq", CALIBRATION_LENGTH)))
         sample.modalities = batches.modalities
@@ -69,7 +71,7 @@ def _split(name: str) -> tuple[str, str]:
 
 def _source(case: Case, entry: Entry) -> Source:
     name, step = _split(case.name)
-    source = sources.resolve(name, entry.args)
+    source = sources.resolve(name, entry.args, case.pretrained)
     for part in shrinking.parts(source.config):
         part.use_cache = bool(step)
     shrinking.switch_off_randomness(source.config)

@@ -39,10 +39,11 @@ def knows(name: str) -> bool:
     return _is_folder(name) or _is_hub_id(name) or bool(_architecture(name))
 
 
-def resolve(name: str, args: dict[str, Any]) -> Source:
+def resolve(name: str, args: dict[str, Any], may_download: bool) -> Source:
     """Only a hub id outside the catalog downloads anything here, and then only its config."""
-    if "architecture" not in args and (_is_folder(name) or _is_hub_id(name)):
-        return _published(str(Path(name).expanduser()))
+    if "architecture" not in args and not _architecture(name) and (_is_folder(name) or _is_hub_id(name)):
+        with offline() if _is_folder(name) and not may_download else contextlib.nullcontext():
+            return _published(str(Path(name).expanduser()))
     name = args.get("architecture", name)
     if not (architecture := _architecture(name)):
         raise unknown("transformers class", name, dir(transformers))
@@ -58,16 +59,17 @@ def offline() -> contextlib.AbstractContextManager[object]:
 
 def _published(place: str) -> Source:
     settings, _ = PreTrainedConfig.get_config_dict(place)
-    if settings.get("model_type") not in transformers.CONFIG_MAPPING:
+    listed = settings.get("architectures") or ()
+    named = next(filter(None, map(_architecture, listed)), None)
+    if settings.get("model_type") not in transformers.CONFIG_MAPPING or (listed and not named):
         raise UserError(
-            f"transformers has no model type {settings.get('model_type')!r}, and the code that comes with"
-            f" {place} is never run. If you trust it, load it in a file.py:build of your own."
+            f"transformers has no {listed[0] if listed else settings.get('model_type')!r}, and the code that"
+            f" comes with {place} is never run. If you trust it, load it in a file.py:build of your own."
         )
     # A config can name attention kernels on the hub, which are remote code too.
     config = transformers.AutoConfig.from_pretrained(
         place, trust_remote_code=False, attn_implementation=None, experts_implementation=None
     )
-    named = next(filter(None, map(_architecture, config.architectures or ())), None)
     bare = transformers.MODEL_MAPPING.get(type(config), None)
     if not (architecture := named or (bare[0] if isinstance(bare, tuple) else bare)):
         raise UserError(f"the config of {place} names no architecture that transformers has.")

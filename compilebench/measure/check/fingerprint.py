@@ -21,7 +21,8 @@ def digest(trace: Trace, changed: list[set[Key]]) -> str:
         for key in sorted(keys):
             summary.update(f"{key} {observation[key].form}".encode())
             if (values := observation[key].values) is not None and values.numel():
-                summary.update(values.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+                flat = values.cpu().flatten().contiguous()
+                summary.update(flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data)
     return summary.hexdigest()[:16]
 
 

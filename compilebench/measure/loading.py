@@ -4,6 +4,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable
+from types import MappingProxyType
 from typing import Any
 
 from compilebench.case import Case
@@ -12,9 +13,9 @@ from compilebench.measure.sharing import Shared
 from compilebench.measure.workload import SkipError, Workload
 from compilebench.target import Target
 
-# Float32 copies of its parameters that a case holds at once, at the least. Inference has the model and
-# the copy that a lane runs on. Training adds three calls' gradients and one step, for two lanes.
-COPIES = {"inference": 2, "training": 10}
+# Float32 copies of its parameters that a case holds at once, at the least. Inference has the model, the copy
+# that a lane runs on, and room to work. Training adds three calls' gradients and one step, for two lanes.
+COPIES = MappingProxyType({"inference": 3, "training": 11})
 OUR_LOADERS = "compilebench_suites."
 
 

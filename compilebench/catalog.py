@@ -30,7 +30,7 @@ class Entry(Record):
     modes: tuple[Mode, ...] = get_args(Mode)
     params: PositiveInt | None = None  # at full size
     batch: BatchSizes | None = None  # default: the model's own
-    fast: bool = True  # false where another entry covers the architecture under --fast
+    fast: bool = True  # false leaves it out of --fast, whatever it costs
     fast_variant: str = ""  # how --fast shrinks it
     # Measured under --fast. They decide the order, and how many cases start at once.
     cost_s: PositiveFloat = 30.0

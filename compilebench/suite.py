@@ -105,7 +105,7 @@ def _from_checkout(suite: Suite, checkout: str) -> Suite:
             "cost_s": costs.cost_s,
             "memory_gb": costs.memory_gb,
         }
-        models[name] = Entry(kind=ours.kind, **sizes)
+        models[name] = Entry(kind=ours.kind, fast=ours.fast, **sizes)
     return Suite(
         suite.name, suite.catalog.model_copy(update={"models": models}), layout.loader, None, checkout
     )

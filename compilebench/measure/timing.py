@@ -13,7 +13,7 @@ WARM_UP_S = 0.15
 SHORTEST_SAMPLE_S = 1e-3  # quicker calls are averaged over several
 FEWEST_PAIRS = 6
 # After each of these many seconds, stop if the interval is this tight. The last is the budget.
-LOOKS = ((0.5, 0.01), (1.0, 0.02), (1.8, 0.035), (3.0, 0.0))
+LOOKS = ((0.4, 0.012), (0.8, 0.025), (1.4, 0.035), (3.0, 0.0))
 
 # Entering a side is untimed, and gives the call to time.
 Side = Callable[[], AbstractContextManager[Callable[[], object]]]

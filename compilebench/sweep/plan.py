@@ -74,7 +74,7 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
 def why_not_fast(suite: Suite, name: str) -> str:
     entry = suite.catalog.models[name]
     if not entry.fast:
-        return f"{NOT_FAST}: another model covers its architecture"
+        return f"{NOT_FAST}: its catalog leaves it out, to keep the set short and varied"
     cost, limit = entry.cost_s, suite.catalog.fast_limit_s
     return "" if cost <= limit else f"{NOT_FAST}: too slow, at {cost:g} s where the limit is {limit:g} s"
 

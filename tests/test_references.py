@@ -43,6 +43,22 @@ def test_later_calls_get_a_reference_only_when_it_could_matter():
     assert wrong.reason.startswith("call 3, output")
 
 
+def test_weights_too_large_to_widen_at_once_still_get_a_float64_reference():
+    def verdict(spare_copies):
+        class Cramped(Host):
+            def fits(self, held, multiple):
+                return held >= spare_copies * 4 * 64 * 64
+
+        def build():
+            return Workload.of(nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64)), [torch.randn(8, 64)])
+
+        return Pipeline(Case(suite="s", name="m"), build, "eager", Wanted(), Cramped()).run()
+
+    roomy, lean, neither = map(verdict, (0, 2, 9))
+    assert (lean.reference, lean.error_ratio) == ("float64", roomy.error_ratio)
+    assert neither.reference == "eager"
+
+
 def test_jitter_leaves_counts_exact():
     counts = torch.tensor([3.0, 0.0, 5.0, 8.0])
     with arithmetic.Jitter(0, -1, basic_too=False):

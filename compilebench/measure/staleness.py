@@ -23,6 +23,8 @@ def tag_graph_caches(backend: backends.Backend) -> None:
 
 def _other_code() -> str:
     modules = (module for name, module in sys.modules.copy().items() if is_users(name))
-    files = {Path(file) for module in modules if (file := getattr(module, "__file__", None) or "").endswith(".py")}
+    files = {
+        Path(file) for module in modules if (file := getattr(module, "__file__", None) or "").endswith(".py")
+    }
     files |= {file for file in internals.inductor_folder().rglob("*.*") if file.suffix not in (".py", ".pyc")}
     return digest(str(sorted(digest(file.read_bytes()) for file in files if file.is_file())).encode())

@@ -141,10 +141,14 @@ class Checker:
 
     def _try_reference(self, wide: torch.dtype, calls: int | None = None) -> str:
         """Returns why this dtype cannot serve, or nothing if it now does."""
-        if not self._fits(self.lanes.weight_bytes, SLACK * wide.itemsize / self.lanes.dtype.itemsize):
+        weights, growth = self.lanes.weight_bytes, SLACK * wide.itemsize / self.lanes.dtype.itemsize
+        lean = not self._fits(weights, growth)
+        if lean and (self.lanes.case.training or not self._fits(2 * weights, growth)):
             return "does not fit in memory"
         try:
-            reference = self._once(f"{wide} {calls}", lambda: self.lanes.wider(wide, self._eager, calls))
+            reference = self._once(
+                f"{wide} {calls} {lean}", lambda: self.lanes.wider(wide, self._eager, calls, lean)
+            )
         except CallError as error:
             return f"raised {error}"
         except TypeError as error:  # the device has no such dtype

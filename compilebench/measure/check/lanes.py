@@ -41,6 +41,12 @@ class CallError(Exception):
         self.cause = cause
 
 
+class _MatrixSparingCopier(Copier):
+    def data(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_matrix = isinstance(tensor, torch.nn.Parameter) and tensor.dim() > 1
+        return Copier().data(tensor) if is_matrix else super().data(tensor)
+
+
 @dataclass(frozen=True)
 class Way:
     """How a lane runs the model."""
@@ -87,8 +93,9 @@ class Lanes:
             Way(forward=compilation.forward, around=compilation.metered, compilation=compilation), calls
         )
 
-    def wider(self, wide: torch.dtype, eager: Trace, calls: int | None) -> Trace:
-        copier = Copier(lambda dtype: widened(dtype, wide))
+    def wider(self, wide: torch.dtype, eager: Trace, calls: int | None, lean: bool) -> Trace:
+        """A `lean` lane leaves weight matrices narrow, and each is widened only while an operator uses it."""
+        copier = (_MatrixSparingCopier if lean else Copier)(lambda dtype: widened(dtype, wide))
         mode = Wider(wide, self.dtype)
         return self._run(Way(copier, around=mode.as_default, autocast=False, only=self.changed(eager)), calls)
 

@@ -68,7 +68,7 @@ def test_a_batched_build_sees_the_options_in_force(tmp_path, monkeypatch):
 
     monkeypatch.setattr(internals, "build_cpp_unit", build)
     builder = batching.Builder(tmp_path, lambda: None)
-    with torch._inductor.config.patch({"cpp.enable_kernel_profile": True, "cpp.simdlen": 256}):
+    with torch._inductor.config.patch({"cpp.simdlen": 1}):
         for number in (1, 2):
             builder.submit([], f'{batching.PREFIX}\nextern "C" void kernel() {{ {number}; }}', None)
         builder.build()

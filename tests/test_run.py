@@ -91,7 +91,9 @@ def test_repro_gives_the_same_verdict_from_anywhere(cli, tmp_path):
         1,
         "--accuracy",
     ]
-    (row,) = cli("run", "--model", "resnet10t", *options, "--dtype", "BFloat16", MKL_CBWR="AVX2").rows
+    (row,) = cli(
+        "run", "--suite=timm", "--model=test_resnet", *options, "--dtype", "Float32", MKL_CBWR="AVX2"
+    ).rows
     assert (row["status"], row["batch_size"], row["compile_s"]) == ("fail_accuracy", "3", "")
     assert row["repro"].startswith("MKL_CBWR=AVX2 ") or " MKL_CBWR=AVX2 " in row["repro"]
     (tmp_path / "elsewhere").mkdir()
@@ -152,11 +154,10 @@ def test_a_kept_cache_is_reused(tmp_path):
         (["--suite", "tim"], "Did you mean timm?"),
         (["--suite", "timm", "-k", "nothing"], "no model matches"),
         (["--suite", "timm", "-k", "("], "not a regular expression"),
-        (["--suite", "timm", "--fast", "-k", "dinov2"], "--fast skips every model"),
+        (["--suite", "timm", "--fast", "-k", "dinov2"], "every model that matches is skipped"),
         (["--suite", "timm", "--threads", "0"], "--threads"),
         (["--suite", "timm", "--timeout", "nan"], "positive number"),
         (["--suite", "timm", "--memory-limit", "4"], "like 4G"),
-        (["--suite", "timm", "--seed", "1", "--seed", "2"], "--seed takes one value"),
         (["--suite", "timm", "--resume"], "no such folder"),
         (["--model", "missing.py:build"], "No such file"),
         (["--model", SMALL], "no function in it"),

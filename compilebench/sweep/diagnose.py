@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from compilebench import machine, protocol
 from compilebench.errors import UserError
 from compilebench.suite import installed, suite_names
+from compilebench.sweep.plan import missing
 from compilebench.sweep.request import survey
-from compilebench.sweep.server import ServerLostError, fork_server
+from compilebench.sweep.server import ForkServer, ServerLostError, fork_server
 from compilebench.sweep.sweep import warm_up
 from compilebench.views.detail import environment_lines
 
@@ -24,12 +25,7 @@ def diagnose() -> Iterator[tuple[bool, str]]:
             return
         yield True, "\n".join(environment_lines(environment))
 
-        for suite in map(installed, suite_names()):
-            try:
-                server.ask(protocol.Import((suite,)))
-                yield True, f"the {suite.name} suite imports"
-            except UserError as error:
-                yield False, str(error)
+        yield from _suites(server)
 
         free = shutil.disk_usage(server.scratch).free
         room = f"{machine.free_memory() / 1e9:.1f} GB of memory free"
@@ -42,3 +38,20 @@ def diagnose() -> Iterator[tuple[bool, str]]:
             yield True, f"Inductor compiles on {environment.device} (set-up took {cost.wall_s:.0f} s wall)"
         except (UserError, ServerLostError) as error:
             yield False, str(error)
+
+
+def _suites(server: ForkServer) -> Iterator[tuple[bool, str]]:
+    """Suites that fail for one cause are one problem."""
+    working, problems = [], {}
+    for suite in map(installed, suite_names()):
+        if why := missing(suite.catalog.default):
+            yield True, f"the {suite.name} suite is optional, and {why}"
+            continue
+        try:
+            server.ask(protocol.Import((suite,)))
+            working.append(suite.name)
+        except UserError as error:
+            problems[str(error).partition(": ")[2]] = str(error)
+    yield from ((False, problem) for problem in problems.values())
+    if working:
+        yield True, f"these suites import: {', '.join(working)}"

@@ -19,7 +19,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 def storage_bytes(tensors: Iterable[torch.Tensor]) -> int:
-    storages = (tensor.untyped_storage() for tensor in tensors if is_plain(tensor) and not is_lazy(tensor))
+    storages = (tensor.untyped_storage() for tensor in tensors if not is_lazy(tensor) and is_plain(tensor))
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 

@@ -98,3 +98,10 @@ def test_a_gradient_that_is_truly_zero_may_be_noisier_but_not_wrong():
     stick = Yardstick((1e-7 * noise(0, 100)).float(), 1e-16 * noise(1, 100), EPS, gradient=True)
     assert stick.deviation(1e-5 * noise(2, 100)).ratio < LIMIT
     assert stick.deviation(1e-2 * noise(2, 100)).ratio > LIMIT
+
+
+def test_a_batch_statistic_may_be_summed_in_another_order_but_not_be_wrong():
+    truth = noise(0, 64)
+    stick = Yardstick(truth.float(), truth, EPS, gradient=False, statistic=True)
+    assert stick.deviation((truth + 4e-6 * noise(1, 64)).float()).ratio < 10
+    assert stick.deviation((truth * 1.0001).float()).ratio > 10

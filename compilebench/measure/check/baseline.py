@@ -52,6 +52,7 @@ class Baseline:
         self.limit = HALF_LIMIT if precision in HALF else LIMIT
         self._precision = precision
         self._reference = reference
+        self._trains = any(key.role is Role.GRADIENT for key in eager[0])
         # How many calls, from the first, show how noisy eager is. The others are taken to be like them.
         self._measured = len(reference or eager)
         self._yardsticks: dict[Place, Yardstick] = {}
@@ -76,9 +77,9 @@ class Baseline:
                 eps = max(eps, torch.finfo(self._precision).eps)
             if self._precision == torch.float64:
                 eps *= FLOAT64_ULPS
-            self._yardsticks[place] = Yardstick(
-                eager, reference, eps, key.role in (Role.GRADIENT, Role.STEPPED)
-            )
+            gradient = key.role in (Role.GRADIENT, Role.STEPPED)
+            statistic = self._trains and key.role is Role.STATE and not exact  # such as a running mean
+            self._yardsticks[place] = Yardstick(eager, reference, eps, gradient, statistic)
         return self._yardsticks[place]
 
     def allow_rerun(self, rerun: Trace) -> bool:

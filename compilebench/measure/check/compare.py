@@ -15,8 +15,8 @@ MEDIAN_SAMPLE = 4096
 BAND_GAP = 2.0**10  # magnitudes this far apart, with nothing between, are judged apart
 TRUSTED = 1e-2  # eager must be this accurate on the small band for it to be judged alone
 HALF_ULP_SHARE = 0.25  # in 16 bits, a whole ulp is more than a deep network's entire error
-# A gradient is a sum over the whole batch. Eager adds it up pairwise, and a sound kernel need not.
-GRADIENT_ULPS = 32
+# For a sum over the whole batch, as a gradient is. Eager adds it up pairwise, and a sound kernel need not.
+BATCH_SUM_ULPS = 32
 ZERO_GRADIENT_SLACK = 100  # where the terms cancel, as for a bias before a norm, only that error is left
 SYSTEMATIC_GAIN = 5  # a gradient's scale is held this many times more tightly than its noisy elements
 
@@ -31,7 +31,12 @@ class Yardstick:
     """One tensor on one call: its reference, and how far from it a right answer may lie."""
 
     def __init__(
-        self, eager: torch.Tensor, reference: torch.Tensor | None, eps: float, gradient: bool
+        self,
+        eager: torch.Tensor,
+        reference: torch.Tensor | None,
+        eps: float,
+        gradient: bool,
+        statistic: bool = False,
     ) -> None:
         self._eager = eager
         self._finite = None if _all_finite(eager) else eager.isfinite()
@@ -46,7 +51,7 @@ class Yardstick:
         if not gradient:
             self._split()
         self.size = self.distance(torch.zeros(()).expand(eager.shape))
-        ulps = HALF_ULP_SHARE if eps > 1e-4 else GRADIENT_ULPS if gradient else 1
+        ulps = HALF_ULP_SHARE if eps > 1e-4 else BATCH_SUM_ULPS if gradient or statistic else 1
         self._ulp = ulps * eps * self.size[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * eps
         self._eager_error = self.distance(eager)
         self.noise = np.zeros_like(self.size)

@@ -19,6 +19,7 @@ CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotun
 
 USER_SUITE = "user"
 AOT_INDUCTOR = "aot_inductor"
+EXPORT_BACKENDS = ("export", "export_strict", AOT_INDUCTOR)
 AMP = "amp"  # a value of --dtype: whichever autocast picks for the device
 
 
@@ -125,6 +126,10 @@ class Case(Record):
     config: Annotated[  # shell words, one an option
         str, Axis("--config", "Set an Inductor or Dynamo option.", "KEY=VALUE", "-c", shapes_compiler=True)
     ] = ""
+    ddp: Annotated[
+        PositiveInt | None,
+        Axis("--ddp", "Train over this many ranks, with DistributedDataParallel.", "N", bounds=(2, 64)),
+    ] = None
     batch_size: Annotated[
         PositiveInt | None, _number("--batch-size", "Default: the model's own.", (1, 2**24))
     ] = None

@@ -25,6 +25,7 @@ class Survey:
     backends: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     compiler_options: tuple[str, ...] = ()
+    ranks: int = 1  # each needs an accelerator of its own
 
 
 @dataclass(frozen=True)

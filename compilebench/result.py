@@ -1,5 +1,6 @@
 """What became of a case. Raw samples are stored; statistics are derived on reading."""
 
+import statistics
 from enum import StrEnum
 from functools import cached_property
 from typing import Literal
@@ -79,10 +80,20 @@ class Timing(Record):
     def speedup(self) -> Speedup:
         return estimate_speedup(self.eager_s, self.compiled_s)
 
+    def compiled_percentile_s(self, percent: int) -> float:
+        return statistics.quantiles(self.compiled_s, n=100, method="inclusive")[percent - 1]
+
 
 class PeakMemory(Record):
     eager_bytes: int
     compiled_bytes: int
+
+
+class Work(Record):
+    """Floating-point operations in one step, a multiply-add being two."""
+
+    flops: int
+    by_module: dict[str, int]
 
 
 class Fingerprint(Record):
@@ -106,6 +117,8 @@ class Result(Record):
     batch_size: int | None = None
     params: int | None = None
     tokens: int | None = None  # that one call processes
+    work: Work | None = None
+    is_overhead: bool = False  # it times the cost of a call, so it stays out of every mean
     fingerprint: Fingerprint | None = None
     compiled_digest: str | None = None  # of every bit that the checked calls produced
     capture: Capture | None = None

@@ -21,6 +21,10 @@ class Speedup(NamedTuple):
         return self.high / self.value - 1
 
     @property
+    def added_s(self) -> float:
+        return self.compiled_s - self.eager_s
+
+    @property
     def noisy(self) -> bool:
         return self.uncertainty > NOISY
 

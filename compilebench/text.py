@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -32,3 +33,8 @@ def describe(error: BaseException) -> str:
     """An exception on one line, without the advice that torch appends to every compiler error."""
     message = str(error).partition("Set TORCHDYNAMO_VERBOSE")[0]
     return one_line(f"{type(error).__name__}: {message}" if message else type(error).__name__)
+
+
+def death(code: int) -> str:
+    """How a process ended, from its exit code, which is negative for a signal."""
+    return f"exited with code {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from compilebench.case import AOT_INDUCTOR
+from compilebench.case import EXPORT_BACKENDS
 from compilebench.errors import UserError, unknown
 from compilebench.measure import internals, loading
 from compilebench.measure.exporting import Exporter
@@ -16,7 +16,7 @@ from compilebench.text import describe
 Backend = str | Exporter | Callable[..., Any]
 
 EXPORTERS = MappingProxyType(
-    {"export": Exporter(), "export_strict": Exporter(strict=True), AOT_INDUCTOR: Exporter(ahead_of_time=True)}
+    dict(zip(EXPORT_BACKENDS, (Exporter(), Exporter(strict=True), Exporter(ahead_of_time=True)), strict=True))
 )
 
 

@@ -43,6 +43,16 @@ class Compilation:
         self._spent: defaultdict[str, Seconds] = defaultdict(lambda: np.zeros(2))
         self._calls: list[_Call] = []
 
+    @contextlib.contextmanager
+    def begun(self, eager_rng: bool) -> Iterator[None]:
+        """Around everything that compiles or runs compiled code."""
+        internals.reset_compiler()
+        with (
+            internals.listening(self),
+            internals.eager_random_numbers() if eager_rng else contextlib.nullcontext(),
+        ):
+            yield
+
     def wrap(self, workload: Workload) -> Callable[..., Any]:
         model = workload.model
         if not self._wrapped or self._wrapped[0] is not model:

@@ -33,8 +33,9 @@ class Bench:
         self._lanes = lanes
         self._workload = workload
         self._compilation = compilation
-        self._uses_up_inputs = uses_up_inputs
-        self._compiled = compilation.wrap(workload)
+        self.uses_up_inputs = uses_up_inputs
+        self._eager = lanes.program(workload).model
+        self._compiled = compilation.wrap(lanes.program(workload))
         self._shared = inputs.held_by(workload)
         self._synchronise = devices.synchroniser(lanes.case.device)
         self._leaves = [tensor for tensor in tensors_in(workload.calls[0]) if tensor.is_leaf]
@@ -43,13 +44,13 @@ class Bench:
         self._optimizer = torch.optim.SGD(parameters, lr=0.0) if parameters else None
 
     def time(self, fewest_pairs: int | None) -> Timing:
-        eager, compiled = (partial(self._ready, side) for side in (False, True))
+        eager, compiled = (partial(self.ready, side) for side in (False, True))
         return timing.sample(eager, compiled, fewest_pairs=max(fewest_pairs or 0, timing.FEWEST_PAIRS))
 
     def profile(self, stem: Path) -> dict[str, dict[str, float]]:
         tops = {}
         for side in ("eager", "compiled"):
-            with self._ready(side == "compiled") as run:
+            with self.ready(side == "compiled") as run:
                 tops[side] = tracing.trace(run, Path(f"{stem}.{side}.json"), self._lanes.case.device)
         return tops
 
@@ -57,17 +58,17 @@ class Bench:
         resident = storage_bytes(tensors_in((self._workload.model, self._workload.calls[0])))
         peaks = []
         for compiled in (False, True):
-            with self._ready(compiled) as run:
+            with self.ready(compiled) as run:
                 peaks.append(resident + devices.peak_allocation(self._lanes.case.device, run))
         return PeakMemory(eager_bytes=peaks[0], compiled_bytes=peaks[1])
 
     @contextlib.contextmanager
-    def _ready(self, compiled: bool) -> Iterator[Callable[[], None]]:
+    def ready(self, compiled: bool) -> Iterator[Callable[[], None]]:
         """Yields one step to run, and afterwards proves that it ran what was checked."""
         call = self._workload.calls[0]
-        if self._uses_up_inputs:
+        if self.uses_up_inputs:
             call = inputs.rebuilt(call, Copier(), self._shared)
-        function = self._compiled if compiled else self._workload.model
+        function = self._compiled if compiled else self._eager
         graph_runs, compiles = self._compilation.graph_runs, self._compilation.compiles
         self._synchronise()
         try:

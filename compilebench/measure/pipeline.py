@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ import torch
 
 from compilebench import protocol
 from compilebench.case import Case
-from compilebench.measure import devices, internals
+from compilebench.measure import devices, flops
 from compilebench.measure.backends import Backend
 from compilebench.measure.check import inputs
 from compilebench.measure.check.checker import Checker, Verdict
 from compilebench.measure.check.fingerprint import digest, fingerprint
-from compilebench.measure.check.lanes import CallError
+from compilebench.measure.check.lanes import CallError, Lanes
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.script import autocast_dtype, prepared
 from compilebench.measure.check.snapshot import can_rewind
@@ -70,6 +71,9 @@ class Host:
 
 
 class Pipeline:
+    lanes_type = Lanes
+    bench_type = Bench
+
     def __init__(
         self, case: Case, build: Callable[[], Workload], backend: Backend, wanted: Wanted, host: Host
     ):
@@ -95,16 +99,23 @@ class Pipeline:
 
             self._enter("running eagerly")
             batch_size = workload.batch_size or self._case.batch_size or inputs.batch_size(workload.calls[0])
-            self._fields |= {"batch_size": batch_size, "tokens": workload.tokens}
+            self._fields |= {
+                "batch_size": batch_size,
+                "tokens": workload.tokens,
+                "is_overhead": workload.is_overhead,
+            }
             self._notes += workload.notes
             try:
-                checker = Checker(self._case, workload, rebuild, self._host.shared)
+                checker = Checker(partial(self.lanes_type, self._case, workload, rebuild), self._host.shared)
                 self._describe(checker)
                 self._enter("computing the reference")
                 checker.establish(self._host.fits)
+            except SkipError as error:
+                return self._result(Status.SKIPPED, str(error))
             except CallError as error:
                 return self._raised(Status.EAGER_FAIL_TO_RUN, error.cause, f"call {error.index + 1}: ")
             self._fields |= {"reference": checker.reference, "fingerprint": fingerprint(checker.baseline)}
+            self._count(checker.lanes)
 
             changed = (key for keys in checker.baseline.changed for key in keys if key.role is Role.STATE)
             if (
@@ -116,10 +127,8 @@ class Pipeline:
                 return self._result(Status.SKIPPED, f"{NOT_APPLICABLE}: {why}")
 
             compilation = Compilation(self._backend, self._host.clock, self._case.fullgraph)
-            internals.reset_compiler()
-            stack.enter_context(internals.listening(compilation))
+            stack.enter_context(compilation.begun(checker.lanes.drew_random_numbers))
             if checker.lanes.drew_random_numbers:
-                stack.enter_context(internals.eager_random_numbers())
                 self._fields["eager_rng"] = True
                 self._notes.append("draws random numbers, so it was compiled to use eager's generator")
             return self._check(checker, compilation)
@@ -164,7 +173,7 @@ class Pipeline:
         uses_up_inputs = any(key.role is Role.INPUT for key in checker.baseline.changed[0])
         measured: dict[str, Any] = {}
         with checker.lanes.open(Copier(), compiled=True) as workload:
-            bench = Bench(checker.lanes, workload, compilation, uses_up_inputs)
+            bench = self.bench_type(checker.lanes, workload, compilation, uses_up_inputs)
             try:
                 if self._wanted.speed:
                     self._enter("timing")
@@ -199,6 +208,13 @@ class Pipeline:
             self._fields["params"] = sum(parameter.numel() for parameter in parameters)
         native = str(checker.lanes.dtype).removeprefix("torch.")
         self._fields["dtype"] = self._case.dtype if autocast_dtype(self._case) else native
+
+    def _count(self, lanes: Lanes) -> None:
+        self._enter("counting FLOPs")
+        try:
+            self._fields["work"] = self._host.shared.once("work", partial(flops.count, lanes))
+        except CallError as error:
+            self._notes.append(f"no FLOP count, because under torch's counter eager raised {error}")
 
     def _enter(self, phase: str) -> None:
         self._host.phase(protocol.Phase(phase))

@@ -13,6 +13,7 @@ from compilebench import machine
 from compilebench.environment import Environment
 from compilebench.errors import UserError, unknown
 from compilebench.measure import allocator, backends, configuring, devices
+from compilebench.measure.ddp.group import device_of
 from compilebench.measure.toolchain import compiler_version
 from compilebench.protocol import Findings, Survey
 from compilebench.suite import Suite
@@ -31,6 +32,8 @@ def survey(request: Survey) -> Findings:
     using_inductor = frozenset(filter(backends.uses_inductor, request.backends))
     inductors = frozenset(o for o in request.compiler_options if configuring.parse(o)[0] == "inductor")
     found = [devices.resolve(device) for device in request.devices or [None]]
+    for device in found:
+        devices.resolve(device_of(device, request.ranks - 1))
     return Findings(_environment(min(found, key="cpu".__eq__)), suite_of, using_inductor, inductors)
 
 

@@ -2,13 +2,10 @@
 
 import contextlib
 import faulthandler
-import functools
-import gc
 import importlib
 import resource
 import signal
 import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Iterator
@@ -16,38 +13,28 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
-import torch
 
-from compilebench import machine, protocol
+from compilebench import protocol
 from compilebench.errors import UserError
-from compilebench.measure import (
-    allocator,
-    backends,
-    batching,
-    configuring,
-    devices,
-    internals,
-    loading,
-    openmp,
-    staleness,
-)
+from compilebench.measure import backends, internals, openmp, setting_up, staleness
+from compilebench.measure.ddp.team import LeadingPipeline, Loss, Team
 from compilebench.measure.pipeline import Host, Pipeline, Wanted
 from compilebench.measure.sharing import Shared
 from compilebench.measure.survey import survey
 from compilebench.measure.toolchain import warm_up
 from compilebench.result import Result, Status
-from compilebench.text import describe
-
-YOUNG_OBJECTS = 100_000
+from compilebench.text import describe, one_line
 
 
 class SupervisedHost(Host):
     def __init__(self, task: protocol.Measure, supervisor: Connection) -> None:
         self._supervisor = supervisor
+        self._sending = threading.Lock()
+        self._case = task.case
         self._clock = protocol.PausableClock(task.pause_file)
-        self._limit = task.memory_limit
+        self._limit = task.memory_limit // (task.case.ddp or 1)
         self._cache_is_kept = task.settings.cache == "keep"
-        self.shared = Shared(task.shared)
+        self.shared = Shared(None if task.case.ddp else task.shared)  # the ranks must all run every lane
         self._first_batch = threading.Lock()
         self._inherited = psutil.Process().memory_info().rss
         self._eager_peak = 0
@@ -55,21 +42,30 @@ class SupervisedHost(Host):
         self._courtesy = openmp.Courtesy()
         self._courtesy.begin()
 
+    def send(self, message: object) -> None:
+        with self._sending:
+            self._supervisor.send(message)
+
+    def lose(self, loss: Loss) -> None:
+        status, reason = loss
+        reason += f" while {self.current.name}" if status is Status.CRASH else ""
+        self.send(protocol.Finished(Result(case=self._case, status=status, reason=one_line(reason))))
+
     def phase(self, phase: protocol.Phase) -> None:
         super().phase(phase)
         print(f"[compilebench {self._clock() - self._started:7.2f} s] {phase.name}", file=sys.stderr)
-        self._supervisor.send(phase)
+        self.send(phase)
 
     @contextlib.contextmanager
     def quiet(self) -> Iterator[None]:
-        self._supervisor.send(protocol.Quiet(wanted=True))
+        self.send(protocol.Quiet(wanted=True))
         self._supervisor.recv()
         self._courtesy.end()
         try:
             yield
         finally:
             self._courtesy.begin()
-            self._supervisor.send(protocol.Quiet(wanted=False))
+            self.send(protocol.Quiet(wanted=False))
 
     def compiling(self, backend: backends.Backend) -> None:
         if self._cache_is_kept:
@@ -78,7 +74,7 @@ class SupervisedHost(Host):
 
     def use_batched_build(self) -> None:
         if self._first_batch.acquire(blocking=False):
-            self._supervisor.send(protocol.Batched())
+            self.send(protocol.Batched())
 
     def clock(self) -> float:
         return self._clock()
@@ -105,7 +101,7 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
     faulthandler.register(signal.SIGUSR1)  # the supervisor asks where a hung case is before it kills it
     sys.path.append(str(Path.cwd()))  # for package.module:name, but last, so that it shadows no library
     if isinstance(task, protocol.Measure):
-        supervisor.send(_measure(task, supervisor))
+        _measure(task, supervisor)
     else:
         try:
             if isinstance(task, protocol.WarmUp):
@@ -122,28 +118,25 @@ def _wanted(task: protocol.Measure) -> Wanted:
     return Wanted(timed, timed, task.settings.repeat, task.traces if traced else None)
 
 
-def _measure(task: protocol.Measure, supervisor: Connection) -> protocol.Finished:
+def _measure(task: protocol.Measure, supervisor: Connection) -> None:
     case = task.case
+    team = Team(task) if case.ddp else None
     host = SupervisedHost(task, supervisor)
     try:
-        allocator.fix()
-        if (
-            task.settings.accuracy
-        ):  # a compile makes millions of objects, and collecting them often is time lost
-            gc.set_threshold(YOUNG_OBJECTS)
-        tempfile.tempdir = str(task.pause_file.parent)  # which goes when the case does
-        devices.select(case.device)
-        internals.use_cache(task.cache)
-        internals.set_compile_threads(machine.cores())
-        torch.set_num_threads(case.threads or machine.cores())
-        if task.may_batch and batching.is_safe():  # before the backend, so that what it patches stays patched
-            internals.route_cpp_kernels(batching.Builder(task.cache / "batched", host.use_batched_build))
+        if team:
+            team.lead(host.lose)
         host.phase(protocol.Phase("loading the backend"))
-        backend = backends.resolve(case.backend)
-        configuring.apply(case)
-        load = functools.partial(loading.load, case, task.entry, task.memory_limit, host.shared)
-        return protocol.Finished(Pipeline(case, load, backend, _wanted(task), host).run())
+        backend = setting_up.set_up(task, case.device, task.cache, None if team else host.use_batched_build)
+        pipeline = LeadingPipeline if team else Pipeline
+        result = pipeline(case, setting_up.builder(task, host.shared), backend, _wanted(task), host).run()
+        finished = protocol.Finished(result)
     except Exception as error:
         traceback.print_exc()
         reason = f"compilebench itself failed while {host.current.name}: {describe(error)}"
-        return protocol.Finished(Result(case=case, status=Status.INCONCLUSIVE, reason=reason), own_fault=True)
+        finished = protocol.Finished(
+            Result(case=case, status=Status.INCONCLUSIVE, reason=reason), own_fault=True
+        )
+    if finished.result or not team or team.is_whole():
+        host.send(finished)
+    else:
+        signal.pause()  # the loss of a rank is the cause, and is being reported

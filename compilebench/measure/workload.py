@@ -38,6 +38,7 @@ class Workload:
     varied: bool = False  # the calls already bring enough different data
     batch_size: int | None = None  # set by a loader, whose inputs are then never cut or repeated to fit
     tokens: int | None = None  # that the first call processes
+    is_overhead: bool = False  # it does next to no work, to show what a call itself costs
     notes: tuple[str, ...] = ()
 
     @classmethod

@@ -91,7 +91,8 @@ def compare(old: Side, new: Side, threshold: float, drift: float) -> Comparison:
             cases.append(Compared(before.key, before, after, Verdict.MISSING, left_out=why))
         elif after and after.outcome.unfinished:
             cases.append(Compared(after.key, before, after, Verdict.MISSING))
-    means = {metric: mean for metric in Metric if (mean := _mean(metric, cases, limits))}
+    averaged = [case for case in cases if not any(side and side.is_overhead for side in (case.old, case.new))]
+    means = {metric: mean for metric in Metric if (mean := _mean(metric, averaged, limits))}
     return Comparison(old, new, cases, means)
 
 

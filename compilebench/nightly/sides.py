@@ -41,6 +41,7 @@ class Entry:
     case: Case | None = None
     fingerprint: Fingerprint | None = None
     inputs: tuple[object, ...] = ()  # what else decides eager's output
+    is_overhead: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ def _of_result(result: Result, manifest: Manifest) -> Entry:
         case=case,
         fingerprint=result.fingerprint,
         inputs=(result.dtype or case.dtype, case.dynamic, manifest.sources.get(case.name)),
+        is_overhead=result.is_overhead,
     )
 
 

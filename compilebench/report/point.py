@@ -40,6 +40,11 @@ class Point(NamedTuple):
     compile_cpu_s: float | None
     compiled: CompileTime | None  # under which conditions. It has no phases
     memory_ratio: float | None
+    is_overhead: bool
+
+    def averaged(self, figure: str) -> float | None:
+        """A field's value, unless the case stays out of means."""
+        return None if self.is_overhead else getattr(self, figure)
 
     @property
     def cached(self) -> bool:
@@ -71,6 +76,7 @@ def point(row: Mapping[str, Any]) -> Point:
         compile_cpu_s=cpu,
         compiled=_conditions(row["compile_cache"], row["compiled_alone"]) if wall or cpu else None,
         memory_ratio=eager_mb / compiled_mb if eager_mb and compiled_mb else None,
+        is_overhead=row["overhead_us"] not in (None, ""),
     )
 
 

@@ -51,7 +51,7 @@ class Summary:
 
     def mean(self, figure: str) -> Mean | None:
         """The geometric mean of a field of `Point`, over the cases that have it."""
-        values = [value for point in self.points if (value := getattr(point, figure))]
+        values = [value for point in self.points if (value := point.averaged(figure))]
         return Mean(statistics.geometric_mean(values), len(values)) if values else None
 
 

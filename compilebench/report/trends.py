@@ -41,7 +41,7 @@ def means(history: History, figure: str) -> list[Line]:
     series = defaultdict(lambda: [[] for _ in history.nights])
     for index, night in enumerate(history.nights):
         for point in night.points.values():
-            if getattr(point, figure):
+            if point.averaged(figure):
                 series[point.group, is_compile_time and point.cached][index].append(point)
 
     def conditions(points: Iterable[Point]) -> str:

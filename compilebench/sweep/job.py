@@ -13,7 +13,7 @@ from compilebench import machine, protocol
 from compilebench.result import Result, Status
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.server import ForkServer, signal_task
-from compilebench.text import redact
+from compilebench.text import death, redact
 
 GRACE_S = 1.0  # between TERM and KILL
 
@@ -121,10 +121,7 @@ class Job:
     def _cause_of_death(self, code: int) -> tuple[Status, str]:
         if code == -signal.SIGKILL and machine.oom_kills() > self._oom_kills:
             return Status.OOM, f"the kernel killed it for memory while {self.phase.name}"
-        how = (
-            f"exited with code {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
-        )
-        return Status.CRASH, f"the process {how} while {self.phase.name}"
+        return Status.CRASH, f"the process {death(code)} while {self.phase.name}"
 
     def _redact_log(self) -> None:
         with contextlib.suppress(FileNotFoundError):

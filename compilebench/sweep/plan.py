@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from compilebench.case import AMP, AOT_INDUCTOR, USER_SUITE, Case
+from compilebench.case import AMP, AOT_INDUCTOR, EXPORT_BACKENDS, USER_SUITE, Case
 from compilebench.case import axes as declared_axes
 from compilebench.catalog import Entry
 from compilebench.errors import UserError
@@ -58,7 +58,7 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
         ]
     else:
         choices = [
-            Choice(name, suite, (selection.fast and why_not_fast(suite, name)) or _missing(entry))
+            Choice(name, suite, (selection.fast and why_not_fast(suite, name)) or missing(entry))
             for suite in suites
             for name, entry in suite.catalog.models.items()
         ]
@@ -107,6 +107,7 @@ def plan(
     axes: dict[str, list[Any]] = {
         "threads": [findings.environment.cores],
         "device": [findings.environment.device],
+        "mode": ["training" if "ddp" in options.axes else "inference"],
         **options.axes,
     }
     multiplied = tuple(name for name, axis in declared_axes() if axis.bounds and len(axes.get(name, ())) > 1)
@@ -158,6 +159,8 @@ def _why_impossible(case: Case, entry: Entry, findings: Findings) -> str:
         or findings.inductor_options.intersection(case.options)
     ):
         return f"it has an option of Inductor's, which {case.backend} does not use"
+    if case.ddp and (not case.training or case.backend in EXPORT_BACKENDS):
+        return f"DDP is {'for torch.compile' if case.training else 'for training'} only"
     if case.training and (case.freezing or case.backend == AOT_INDUCTOR):
         return f"{'freezing' if case.freezing else 'AOTInductor'} is for inference only"
     return ""
@@ -169,11 +172,11 @@ def _costed(case: Case, entry: Entry, skip: str) -> Planned:
     if entry.params and entry.fast_variant and not case.variant:  # the costs are those of a smaller model
         cost += entry.params * SECONDS_PER_PARAMETER
         memory += entry.params * BYTES_PER_PARAMETER
-    factor = TRAINING_FACTOR if case.training else 1
+    factor = TRAINING_FACTOR * (case.ddp or 1) if case.training else 1
     return Planned(case, entry, cost * factor, int(memory * factor), skip)
 
 
-def _missing(entry: Entry) -> str:
+def missing(entry: Entry) -> str:
     if entry.needs and not any(metadata.distributions(name=entry.needs)):
         return f"needs {entry.needs}, which is not installed"
     return ""

@@ -48,10 +48,12 @@ class Request:
 
     def survey(self, server: ForkServer) -> protocol.Findings:
         options = tuple(o for config in _values(self.options, "config") for o in shlex.split(config))
-        devices = tuple(self.options.axes.get("device", ()))
+        devices, ranks = tuple(self.options.axes.get("device", ())), max(self.options.axes.get("ddp", [1]))
         return survey(
             server,
-            protocol.Survey(self.suites, self.unlisted, _values(self.options, "backend"), devices, options),
+            protocol.Survey(
+                self.suites, self.unlisted, _values(self.options, "backend"), devices, options, ranks
+            ),
         )
 
     def plan(self, findings: protocol.Findings) -> tuple[list[plan.Planned], list[plan.Planned]]:

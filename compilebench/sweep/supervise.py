@@ -91,6 +91,8 @@ class Supervisor:
             return True
         if self._must_be_alone & {planned.case.id, *(job.planned.case.id for job in self.jobs)}:
             return False
+        if planned.case.ddp or any(job.planned.case.ddp for job in self.jobs):  # its ranks take every device
+            return False
         if _accelerator(planned) and _accelerator(planned) in (
             _accelerator(job.planned) for job in self.jobs
         ):

@@ -6,7 +6,7 @@ from compilebench.environment import Environment
 from compilebench.result import Result
 from compilebench.runs.folder import Run
 from compilebench.views.repro import repro
-from compilebench.views.terminal import compile_text, machine_line, torch_line
+from compilebench.views.terminal import compile_text, machine_line, overhead_text, steps_text, torch_line
 
 
 def environment_lines(environment: Environment) -> Iterator[str]:
@@ -51,9 +51,19 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
         speedup, pairs = result.timing.speedup, len(result.timing.eager_s)
         yield "speedup", f"{speedup.value:.3f}x (95%: {speedup.low:.3f} to {speedup.high:.3f}, {pairs} pairs)"
         for side, seconds in (("eager", speedup.eager_s), ("compiled", speedup.compiled_s)):
-            counts = {"items": batch, "tokens": result.tokens}
+            counts = {
+                "items": batch,
+                "tokens": result.tokens,
+                "GFLOP": result.work and result.work.flops / 1e9,
+            }
             rates = (f"{count / seconds:,.1f} {what}/s" for what, count in counts.items() if count)
             yield side, ", ".join([f"{seconds * 1e3:.4g} ms", *rates])
+        yield "slowest rank" if case.ddp else "spread", steps_text(result.timing)
+        if result.is_overhead:
+            yield "overhead", overhead_text(speedup)
+    if work := result.work:
+        yield "work", f"{work.flops / 1e9:.4g} GFLOP a step"
+        yield from (("", f"{flops / work.flops:6.1%}  {name}") for name, flops in work.by_module.items())
     if memory := result.memory:
         yield (
             "peak memory",

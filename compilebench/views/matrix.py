@@ -73,10 +73,10 @@ def _fastest(row: dict[str, Result]) -> str:
 
 
 def _fastest_overall(rows: list[dict[str, Result]], columns: list[str]) -> str:
-    timed = list(map(_seconds_an_item, rows))
+    timed = [_seconds_an_item(row) for row in rows if not any(r.is_overhead for r in row.values())]
     means = {
         column: statistics.geometric_mean(row[column] for row in timed)
         for column in columns
-        if all(column in row for row in timed)
+        if timed and all(column in row for row in timed)
     }
     return min(means, key=means.__getitem__, default="")

@@ -35,6 +35,7 @@ def row(result: Result, manifest: Manifest) -> Row:
     environment = manifest.origin(case).environment
     speedup = result.timing and result.timing.speedup
     batch_size = result.batch_size or case.batch_size
+    flops = result.work and result.work.flops
     return {
         **dict.fromkeys(LEADING_COLUMNS),
         **{name: getattr(case, name) for name, _ in axes()},
@@ -57,6 +58,7 @@ def row(result: Result, manifest: Manifest) -> Row:
         "compile_cpu_s": compile_time and compile_time.cpu_s,
         "graph_breaks": capture and capture.graph_breaks,
         "params": result.params,
+        "flops": flops,
         "repro": repro(case, manifest),
         "notes": "; ".join(result.notes),
         "reference": result.reference,
@@ -78,4 +80,9 @@ def row(result: Result, manifest: Manifest) -> Row:
         "hardware": environment.accelerator or environment.cpu,
         "build": "batched" if result.batched else None if result.status is Status.SKIPPED else "stock",
         "source": case.checkout or ("user" if case.suite == USER_SUITE else "catalog"),
+        "flops_per_s": speedup and flops and flops / speedup.compiled_s,
+        "eager_flops_per_s": speedup and flops and flops / speedup.eager_s,
+        "compiled_p50_ms": result.timing and result.timing.compiled_percentile_s(50) * 1e3,
+        "compiled_p95_ms": result.timing and result.timing.compiled_percentile_s(95) * 1e3,
+        "overhead_us": speedup.added_s * 1e6 if speedup and result.is_overhead else None,
     }

@@ -9,8 +9,9 @@ from rich.text import Text
 
 from compilebench.case import Case
 from compilebench.environment import Environment
-from compilebench.result import CompileTime, Result, Status
+from compilebench.result import CompileTime, Result, Status, Timing
 from compilebench.runs.folder import UNFINISHED, Run
+from compilebench.stats import Speedup
 from compilebench.text import printable
 from compilebench.views import matrix
 from compilebench.views.repro import repro
@@ -67,10 +68,22 @@ def compile_text(time: CompileTime) -> str:
     return f"{time.wall_s:.1f} s wall, {time.cpu_s:.1f} s CPU ({conditions(time)})"
 
 
+def overhead_text(speedup: Speedup) -> str:
+    return f"{speedup.added_s * 1e6:+.1f} us a call"
+
+
+def steps_text(timing: Timing) -> str:
+    return ", ".join(
+        f"p{percent} {timing.compiled_percentile_s(percent) * 1e3:.4g} ms" for percent in (50, 95)
+    )
+
+
 def case_line(result: Result, run: Run) -> Text:
     facts = [result.reason] if result.reason else []
     if result.timing:
-        facts.append(f"{result.timing.speedup.value:.2f}x")
+        speedup = result.timing.speedup
+        facts.append(overhead_text(speedup) if result.is_overhead else f"{speedup.value:.2f}x")
+        facts += [steps_text(result.timing)] if result.case.ddp else []
     if result.compile_time and not result.reason:
         facts.append(f"compile {compile_text(result.compile_time)}")
     status = styled(result.status)
@@ -124,7 +137,8 @@ def _figures(result: Result) -> dict[str, str]:
         cells["sensitivity"] = f"{result.sensitivity:.1e}"
     if result.timing:
         speedup = result.timing.speedup
-        cells[SPEEDUP] = f"{speedup.value:.2f}x ±{speedup.uncertainty:4.1%}"
+        ratio = f"{speedup.value:.2f}x ±{speedup.uncertainty:4.1%}"
+        cells[SPEEDUP] = overhead_text(speedup) if result.is_overhead else ratio
         cells.update(
             zip(LATENCIES, (f"{s * 1e3:.4g}" for s in (speedup.eager_s, speedup.compiled_s)), strict=True)
         )
@@ -152,7 +166,7 @@ def _totals(results: list[Result], run: Run) -> list[str]:
     names = matrix.varied_axes(run) or ["backend"]
     speedups: dict[str, list[float]] = {}
     for result in results:
-        if result.timing:
+        if result.timing and not result.is_overhead:
             speedups.setdefault(matrix.configuration(result.case, names), []).append(
                 result.timing.speedup.value
             )

@@ -13,8 +13,8 @@ from compilebench.measure.check.inputs import held_by, rebuilt
 from compilebench.measure.check.tensors import Copier
 from compilebench.measure.workload import SkipError, Workload
 from compilebench.text import describe
+from compilebench_suites.network import expose_faults
 from compilebench_suites.torchbench import confinement, settings
-from compilebench_suites.torchbench.loader import expose_faults
 
 PACKAGE = "torchbenchmark"
 UNTRAINED_SHARE = 0.25  # of a model's biases and scales being constant; training leaves none so

@@ -170,6 +170,7 @@ class Jitter(_Arithmetic):
 
     def __init__(self, seed: int, sign: int, basic_too: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.settings = seed, sign, basic_too
         self._generator = torch.Generator().manual_seed(seed)
         self._sign = sign
         self._basic = FLOATS if basic_too else HALF

@@ -7,19 +7,17 @@ from functools import cached_property, partial
 
 import torch
 
-from compilebench.case import Case
 from compilebench.measure.check.arithmetic import HALF, Jitter
 from compilebench.measure.check.baseline import Baseline, Difference, Judgement
 from compilebench.measure.check.fingerprint import digest
 from compilebench.measure.check.inputs import has_data
-from compilebench.measure.check.lanes import CallError, Lanes, Rebuild, Trace
+from compilebench.measure.check.lanes import CallError, Lanes, Trace
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.power import Power, assess
 from compilebench.measure.check.script import RESCALED_DATA, WITHOUT_DYNAMO
 from compilebench.measure.devices import is_out_of_memory, tf32_operators
 from compilebench.measure.internals import needs_dynamo
 from compilebench.measure.sharing import Shared
-from compilebench.measure.workload import Workload
 from compilebench.result import Status
 from compilebench.text import describe
 
@@ -45,12 +43,12 @@ class Verdict:
 
 
 class Checker:
-    def __init__(self, case: Case, workload: Workload, rebuild: Rebuild | None, shared: Shared) -> None:
+    def __init__(self, lanes_without: Callable[[frozenset[str]], Lanes], shared: Shared) -> None:
         """Runs eager. Raises `CallError` if it fails on the user's own calls."""
         self._notes: list[str] = []
         refused: frozenset[str] = frozenset()
         while True:
-            self.lanes = Lanes(case, workload, rebuild, refused)
+            self.lanes = lanes_without(refused)
             try:
                 self._eager = self.lanes.eager()
                 break
@@ -62,11 +60,11 @@ class Checker:
                     raise
                 refused |= {addition}
                 self._notes.append(f"not checked on {addition}: eager raised {error}")
-        self._has_data = has_data(workload.calls[0])
+        self._has_data = has_data(self.lanes.workload.calls[0])
         self._rounds = 0
         self._reran = False
         self._shared = shared
-        self._tf32 = tf32_operators(case.device) if self.lanes.precision == torch.float32 else ()
+        self._tf32 = tf32_operators(self.lanes.case.device) if self.lanes.precision == torch.float32 else ()
         self.reference = "eager"
 
     def establish(self, fits: Fits) -> None:

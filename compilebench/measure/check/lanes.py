@@ -58,6 +58,10 @@ class Way:
     compilation: Compilation | None = None
     only: list[set[Key]] | None = None  # for each call, all that is worth writing down
 
+    def wanted(self, found: Found, call: int) -> Found:
+        only = self.only
+        return found if only is None else {key: item for key, item in found.items() if key in only[call]}
+
 
 class Lanes:
     def __init__(
@@ -134,6 +138,15 @@ class Lanes:
             devices.seed_everything(self.case.seed)
             yield Workload(workload.model, calls)
 
+    def program(self, workload: Workload) -> Workload:
+        """What is compiled and timed."""
+        return workload
+
+    def step_under(self, mode: AbstractContextManager[Any]) -> None:
+        """The first call, eagerly, with nothing written down."""
+        with self.stance(compiled=False), self.open(Copier(), compiled=False) as workload, mode:
+            Lanes._pass(self, Way(only=[set()]), workload.model, workload.calls[0], 0)
+
     def autocast(self) -> AbstractContextManager[Any]:
         dtype = autocast_dtype(self.case)
         return torch.autocast(torch.device(self.case.device).type, dtype) if dtype else nullcontext()
@@ -153,7 +166,7 @@ class Lanes:
         if self.weight_bytes > LARGE_WEIGHTS:
             allocator.release()
         with self.stance(compiled), self.open(way.copier, compiled) as workload:
-            function = way.compilation.wrap(workload) if way.compilation else workload.model
+            function = way.compilation.wrap(self.program(workload)) if way.compilation else workload.model
             rng = devices.rng_state()
             trace: Trace = []
             held: dict[Key, tuple[object, Seen]] = {}
@@ -171,30 +184,11 @@ class Lanes:
         index: int,
         held: dict[Key, tuple[object, Seen]],
     ) -> Observation:
-        def wanted(found: Found) -> Found:
-            return (
-                found if way.only is None else {k: item for k, item in found.items() if k in way.only[index]}
-            )
-
-        try:
-            with way.around(), self.autocast() if way.autocast else nullcontext(), way.forward():
-                result = function(*call.args, **call.kwargs)
-        except (Exception, SystemExit) as error:
-            raise CallError(index, error) from error
-        outputs = observe.find_outputs(result)
-        observation = observe.observe(wanted(outputs))
-        if self.case.training:
-            try:
-                with way.around():
-                    if not self.upstream.backward(outputs, index) and not way.compilation:
-                        raise UserError("no output requires grad, so there is nothing to train")
-            except (Exception, SystemExit) as error:
-                raise CallError(index, error) from error
-
+        outputs, observation = self._pass(way, function, call, index)
         state = observe.find_state(model)
         reachable = {**observe.find_inputs(call), **state}
         before = {**self._inputs[index], **self._state, **(self._stepped if index else {})}
-        observation |= observe.observe(wanted(reachable), before)
+        observation |= observe.observe(way.wanted(reachable, index), before)
         if way.only is None:
             observation |= observe.aliases(outputs, reachable.items())
             if internals.cuda_graphs_in_use():  # they overwrite earlier outputs by design
@@ -215,6 +209,26 @@ class Lanes:
             for leaf in leaves.values():
                 leaf.grad = None
         return observation
+
+    def _pass(
+        self, way: Way, function: Callable[..., Any], call: Call, index: int
+    ) -> tuple[Found, Observation]:
+        """Forward and, in training, backward. Returns the outputs, and what they were between the two."""
+        try:
+            with way.around(), self.autocast() if way.autocast else nullcontext(), way.forward():
+                result = function(*call.args, **call.kwargs)
+        except (Exception, SystemExit) as error:
+            raise CallError(index, error) from error
+        outputs = observe.find_outputs(result)
+        observation = observe.observe(way.wanted(outputs, index))
+        if self.case.training:
+            try:
+                with way.around():
+                    if not self.upstream.backward(outputs, index) and not way.compilation:
+                        raise UserError("no output requires grad, so there is nothing to train")
+            except (Exception, SystemExit) as error:
+                raise CallError(index, error) from error
+        return outputs, observation
 
     @torch.no_grad()
     def _step(self, state: Found) -> Observation:

@@ -5,9 +5,9 @@ import itertools
 import torch
 from torch import distributions, nn
 
+from compilebench_suites.network import Network, square_images
 from compilebench_suites.samples import images
 from compilebench_suites.torchbench.nets.layers import mlp, normed_conv, pooled_head, residual_stage
-from compilebench_suites.torchbench.nets.network import Network, square_images
 
 LOG_SPREAD = (-10, 2)
 WHITE = 255

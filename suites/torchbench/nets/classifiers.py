@@ -5,8 +5,8 @@ import itertools
 import torch
 from torch import nn
 
+from compilebench_suites.network import Network, square_images
 from compilebench_suites.torchbench.nets.layers import normed_conv, pooled_head, residual_stage
-from compilebench_suites.torchbench.nets.network import Network, square_images
 
 GROWTH = 16
 

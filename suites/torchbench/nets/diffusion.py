@@ -5,8 +5,8 @@ from typing import Any
 import diffusers
 import torch
 
+from compilebench_suites.network import Network
 from compilebench_suites.samples import images
-from compilebench_suites.torchbench.nets.network import Network
 
 STEPS = 1000
 

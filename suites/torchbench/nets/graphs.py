@@ -3,7 +3,7 @@
 import torch
 from torch_geometric.nn import models
 
-from compilebench_suites.torchbench.nets.network import Network
+from compilebench_suites.network import Network
 
 WIDTH = 64
 NODES = 10_000

@@ -2,8 +2,8 @@
 
 from doctr import models
 
+from compilebench_suites.network import Network
 from compilebench_suites.samples import images
-from compilebench_suites.torchbench.nets.network import Network
 
 
 def reader(architecture: str, download: bool = False) -> Network:

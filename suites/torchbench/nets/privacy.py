@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from opacus import GradSampleModule
 
-from compilebench_suites.torchbench.nets.network import Network
+from compilebench_suites.network import Network
 from compilebench_suites.torchbench.nets.vision import group_norm_resnet
 
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import nn
 
+from compilebench_suites.network import Network
 from compilebench_suites.torchbench.nets.layers import mlp
-from compilebench_suites.torchbench.nets.network import Network
 
 DENSE_FEATURES = 512
 TABLES = 8

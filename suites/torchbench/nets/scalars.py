@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
+from compilebench_suites.network import Network
 from compilebench_suites.torchbench.nets.layers import mlp
-from compilebench_suites.torchbench.nets.network import Network
 
 
 class LookedUpGain(nn.Module):

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from compilebench_suites.network import Network
 from compilebench_suites.torchbench.nets.layers import Residual
-from compilebench_suites.torchbench.nets.network import Network
 
 VOCABULARY = 20005
 WIDTH = 768

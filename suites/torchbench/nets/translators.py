@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from compilebench_suites.network import Network, square_images
 from compilebench_suites.samples import images
 from compilebench_suites.torchbench.nets.layers import Residual, normed_conv
-from compilebench_suites.torchbench.nets.network import Network, square_images
 
 ATTRIBUTES = 5
 Layer = Callable[..., nn.Module]

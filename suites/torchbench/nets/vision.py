@@ -6,8 +6,8 @@ from torch import nn
 from torchvision import models
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
+from compilebench_suites.network import Network, square_images
 from compilebench_suites.samples import images
-from compilebench_suites.torchbench.nets.network import Network, square_images
 
 COCO_CLASSES = 91
 

@@ -1,0 +1,98 @@
+"""The floating-point operations of one eager step: torch's count, with what it misses or miscounts."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils import flop_counter, module_tracker
+
+from compilebench.measure.check.lanes import Lanes
+from compilebench.result import Work
+
+SMALLEST_SHARE = 0.04  # of the step, for a module to be listed
+DEEPEST = 3
+
+Shape = Sequence[int]
+
+
+def count(lanes: Lanes) -> Work | None:
+    """None for a step with no matrix product, convolution or attention."""
+    aten = torch.ops.aten
+    formulas = {getattr(aten, name): formula for name, formula in _formulas().items()}
+    counter = flop_counter.FlopCounterMode(display=False, custom_mapping=formulas)
+    with _unfused_transformers(), nullcontext() if lanes.case.training else _without_backward_hooks():
+        lanes.step_under(counter)
+    total = counter.get_total_flops()
+    modules = {name: sum(counts.values()) for name, counts in counter.get_flop_counts().items()}
+    by_module = {
+        name.partition(".")[2]: flops
+        for name, flops in modules.items()
+        if 0 < name.count(".") <= DEEPEST and flops >= SMALLEST_SHARE * total
+    }
+    return Work(flops=total, by_module=by_module) if total else None
+
+
+@contextlib.contextmanager
+def _unfused_transformers() -> Iterator[None]:
+    """In inference, torch's own transformer layers are each one operator that nothing counts."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
+def _without_backward_hooks() -> AbstractContextManager[object]:
+    """The counter hooks each module's backward pass, which breaks a forward pass that differentiates."""
+    return mock.patch.object(module_tracker, "register_multi_grad_hook")
+
+
+def _formulas() -> dict[str, Callable[..., int]]:
+    """Each takes its operator's arguments, with shapes in place of tensors."""
+    return {
+        "_scaled_dot_product_flash_attention_for_cpu": _attention,
+        "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
+        "convolution_backward": _convolution_backward,
+        "mkldnn_rnn_layer": lambda steps, *weights, **_: _recurrent(steps, weights[:2]),
+        "mkldnn_rnn_layer_backward": lambda steps, *weights, **_: 2 * _recurrent(steps, weights[:2]),
+        **dict.fromkeys(("_cudnn_rnn", "miopen_rnn"), _recurrent),
+        **dict.fromkeys(("_cudnn_rnn_backward", "miopen_rnn_backward"), _recurrent_backward),
+        **dict.fromkeys(("mv", "dot", "vdot"), lambda left, *_, **__: 2 * math.prod(left)),
+        "addmv": lambda _, matrix, *__, **___: 2 * math.prod(matrix),
+        "_grouped_mm": _grouped_product,
+    }
+
+
+def _attention(query: Shape, key: Shape, value: Shape, *_: Any, **__: Any) -> int:
+    return 2 * math.prod(query[:-1]) * key[-2] * (key[-1] + value[-1])
+
+
+def _attention_backward(_: Shape, query: Shape, key: Shape, value: Shape, *__: Any, **___: Any) -> int:
+    """Four products for the gradients, and one to compute the scores again."""
+    return 2 * math.prod(query[:-1]) * key[-2] * (3 * key[-1] + 2 * value[-1])
+
+
+def _convolution_backward(gradient: Shape, image: Shape, weight: Shape, *layout: Any, **_: Any) -> int:
+    """Each gradient costs a forward pass. Torch's formula multiplies the weight's by the group count."""
+    transposed, wanted = layout[4], layout[-1]
+    positions = gradient[0] * math.prod((image if transposed else gradient)[2:])
+    return 2 * positions * math.prod(weight) * sum(map(bool, wanted[:2]))
+
+
+def _recurrent(steps: Shape, weights: Sequence[Shape], *_: Any, **__: Any) -> int:
+    return 2 * math.prod(steps[:-1]) * sum(math.prod(weight) for weight in weights if len(weight) == 2)
+
+
+def _recurrent_backward(steps: Shape, weights: Sequence[Shape], *_: Any, **__: Any) -> int:
+    return 2 * _recurrent(steps, weights)
+
+
+def _grouped_product(left: Shape, right: Shape, *_: Any, **__: Any) -> int:
+    """Each row or column belongs to one group, so the groups together cost one product."""
+    batches = left[0] if len(left) == len(right) == 3 else 1
+    return 2 * batches * left[-2] * left[-1] * right[-1]

@@ -1,0 +1,1 @@
+"""The transforms of torch.func, over small models."""

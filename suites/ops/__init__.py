@@ -1,0 +1,1 @@
+"""Single operators, patterns that a compiler should fuse, and the cost of a call."""

@@ -1,0 +1,1 @@
+"""Recurrent networks, built in and written as Python loops."""

@@ -5,6 +5,7 @@ import struct
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 from compilebench.case import Case
 from compilebench.catalog import Entry
@@ -12,6 +13,9 @@ from compilebench.environment import Environment
 from compilebench.options import Settings
 from compilebench.result import Result
 from compilebench.suite import Suite
+
+# The files that a `Probe` writes for a script.
+SCRIPT, TENSORS, MODEL_COPY = "repro.py", "tensors.bin", "model.py"
 
 # Tasks: each runs in a process of its own, forked from the server.
 
@@ -45,6 +49,20 @@ class WarmUp:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """For triage: the part of a case's model to run, and what to do with it. The default is to check it."""
+
+    module: str = ""  # a submodule, on the inputs that it receives
+    graph: int | None = None  # one of the graphs that Dynamo makes of that
+    operators: tuple[int, int] = (0, 0)  # the range of them to keep
+    uncompiled: str = ""  # a submodule to leave to eager
+    subsystem: str = ""  # of torch's compiler bisector, to switch off. `Learned` names its steps
+    enabled: tuple[str, ...] = ()  # the steps of it to leave on
+    outline: Literal["modules", "graphs"] | None = None  # `Learned` lists these, and nothing is checked
+    script: tuple[Path, Result] | None = None  # write a script into this folder, for this failure
+
+
+@dataclass(frozen=True)
 class Measure:
     """Run one case. Answered with the messages below, ending in `Finished`."""
 
@@ -58,6 +76,7 @@ class Measure:
     traces: Path  # how the names of its profiles begin
     pause_file: Path
     memory_limit: int
+    probe: Probe | None = None
 
 
 Task = Survey | WarmUp | Measure
@@ -107,6 +126,13 @@ class Quiet:
 @dataclass(frozen=True)
 class Batched:
     """A kernel that the case runs is not from the stock build."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What a `Probe` asked for."""
+
+    facts: Any
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class Capture(Record):
     autograd_captures: int
     autograd_compiles: int
     cudagraph_skips: int
+    break_sites: tuple[str, ...] = ()  # each a source line and its reason
+    failed_guards: tuple[str, ...] = ()  # that led to recompiles
 
     @property
     def graph_breaks(self) -> int:
@@ -103,11 +105,23 @@ class Fingerprint(Record):
     noise: float  # how far rounding alone may move each of them
 
 
+class Wrong(Record):
+    """The first thing that a compiled model got wrong."""
+
+    role: str
+    name: str
+    call: int  # counted from 0
+    # What shows it: its type and shape, values that must be equal, or a distance from eager's values.
+    test: Literal["form", "exact", "rms", "worst"]
+    tolerance: float = 0.0  # a distance that the wrong values are beyond, and right ones within
+
+
 class Result(Record):
     case: Case
     status: Status
     reason: str = ""
     notes: tuple[str, ...] = ()
+    wrong: Wrong | None = None
     error_ratio: float | None = None
     sensitivity: float | None = None
     reference: str | None = None

@@ -31,6 +31,10 @@ class Target:
     def __str__(self) -> str:
         return f"{self.path}:{self.attribute}"
 
+    @property
+    def module_name(self) -> str:
+        return f"compilebench_file_{digest(bytes(self.path))[:8]}"
+
     def verify(self) -> str:
         """Check, without running the file, that it can define the name. Returns the file's digest."""
         try:
@@ -50,7 +54,7 @@ class Target:
 
     def load(self) -> Any:
         """Import the file, once, with its folder on the path as a script's would be."""
-        name = f"compilebench_file_{digest(bytes(self.path))[:8]}"
+        name = self.module_name
         if name not in sys.modules:
             sys.path.insert(0, str(self.path.parent))
             spec = importlib.util.spec_from_file_location(name, self.path)

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from traceback import FrameSummary
 
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -33,6 +34,12 @@ def describe(error: BaseException) -> str:
     """An exception on one line, without the advice that torch appends to every compiler error."""
     message = str(error).partition("Set TORCHDYNAMO_VERBOSE")[0]
     return one_line(f"{type(error).__name__}: {message}" if message else type(error).__name__)
+
+
+def source_line(frame: FrameSummary) -> str:
+    """A library's file is named from its package on."""
+    file = re.sub(r".*/(site|dist)-packages/", "", frame.filename)
+    return f"{file}:{frame.lineno}" + (f" ({frame.line})" if frame.line else "")
 
 
 def death(code: int) -> str:

@@ -6,7 +6,8 @@ from conftest import PLANTED, TESTS, invoke
 
 from compilebench.case import Case
 from compilebench.environment import Environment
-from compilebench.measure import batching, internals
+from compilebench.measure import batching
+from compilebench.measure.internals import cpp
 from compilebench.options import Settings
 from compilebench.result import Result, Status
 from compilebench.runs import folder
@@ -63,24 +64,24 @@ def test_a_batched_build_sees_the_options_in_force(tmp_path, monkeypatch):
     commands = []
 
     def build(source, dispatch):
-        commands.append(internals.cpp_command())
+        commands.append(cpp.cpp_command())
         return print, "library"
 
-    monkeypatch.setattr(internals, "build_cpp_unit", build)
+    monkeypatch.setattr(cpp, "build_cpp_unit", build)
     builder = batching.Builder(tmp_path, lambda: None)
     with torch._inductor.config.patch({"cpp.simdlen": 1}):
         for number in (1, 2):
             builder.submit([], f'{batching.PREFIX}\nextern "C" void kernel() {{ {number}; }}', None)
         builder.build()
-        assert commands == [internals.cpp_command()]
-    assert commands != [internals.cpp_command()]
+        assert commands == [cpp.cpp_command()]
+    assert commands != [cpp.cpp_command()]
 
 
 @verified
 def test_edited_build_code_is_not_batched(tmp_path, monkeypatch):
-    first, *others = internals.cpp_build_files()
+    first, *others = cpp.cpp_build_files()
     (edited := tmp_path / first.name).write_text(first.read_text() + "# an edit\n")
-    monkeypatch.setattr(internals, "cpp_build_files", lambda: [edited, *others])
+    monkeypatch.setattr(cpp, "cpp_build_files", lambda: [edited, *others])
     assert not batching.is_safe()
 
 

@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 import torch
+import torchvision
 from conftest import TESTS
 
 from compilebench.case import Case
@@ -64,3 +65,20 @@ def test_the_wheel_holds_everything_and_does_not_depend_on_torch(tmp_path):
     ]
     assert required
     assert not [line for line in required if "torch" in line or "timm" in line]
+
+
+def test_the_torchvision_catalog_has_every_classifier_and_segmenter():
+    listed = torchvision.models.list_models
+    expected = {*listed(torchvision.models), *listed(torchvision.models.segmentation)}
+    assert set(installed("torchvision").catalog.models) == expected
+
+
+def test_the_small_suites_run_and_call_overhead_stays_out_of_the_mean(cli):
+    names = "softmax:3x5", "vhp:mlp", "python_lstm", "lstm", "emformer", "squeezenet1_1", "overhead:trivial"
+    outcome = cli("run", "--fast", "--backend", "eager", *(f"--model={name}" for name in names))
+    rows = {row["name"]: row for row in outcome.rows}
+    assert {name for name, row in rows.items() if row["status"] != "pass"} == {"lstm"}
+    assert rows["lstm"]["status"] == "not_compiled"
+    assert "over 5 timed" in outcome.stdout
+    assert float(rows["overhead:trivial"]["overhead_us"]) > 0
+    assert float(rows["emformer"]["flops_per_s"]) > 0

@@ -16,12 +16,13 @@ from compilebench.cli.merge import merge
 from compilebench.cli.report import report
 from compilebench.cli.run import run
 from compilebench.cli.show import show
+from compilebench.cli.triage import triage
 from compilebench.errors import UserError
 from compilebench.text import printable, redact
 
 
 @click.group(
-    commands=[run, list_models, show, check, compare, merge, report, doctor],
+    commands=[run, list_models, show, check, compare, merge, report, triage, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="compilebench")

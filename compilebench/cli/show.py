@@ -4,8 +4,6 @@ from pathlib import Path
 
 import click
 
-from compilebench.errors import unknown
-
 
 @click.command()
 @click.argument("path", metavar="RUN", type=click.Path(path_type=Path))
@@ -24,9 +22,5 @@ def show(path: Path, case: str | None) -> None:
         terminal.say(console, "\n".join(detail.environment_lines(run.manifest.environment)))
         terminal.print_summary(console, run)
         return
-    results = run.results
-    matches = [result for result in results if case in (result.case.id, result.case.name)]
-    matches = matches or [result for result in results if case.lower() in result.case.id.lower()]
-    if not matches:
-        raise unknown("case", case, (result.case.name for result in results))
+    matches = run.matching(case)
     terminal.say(console, "\n\n".join("\n".join(detail.case_lines(result, run)) for result in matches))

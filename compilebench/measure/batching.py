@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from compilebench import machine
-from compilebench.measure import internals
+from compilebench.measure.internals import cpp
 from compilebench.target import digest
 
 # Of the torch files that build kernels, for each release on which batched outputs were found bit-identical.
@@ -34,7 +34,7 @@ Entry = Callable[[int, tuple[Any, ...]], None]  # takes a kernel's place in its 
 
 def is_safe() -> bool:
     """Someone who edits the build code must be testing their edit."""
-    code = b"".join(file.read_bytes() for file in internals.cpp_build_files())
+    code = b"".join(file.read_bytes() for file in cpp.cpp_build_files())
     return digest(code)[:16] in VERIFIED_BUILD_CODE
 
 
@@ -45,7 +45,7 @@ class Kernel:
         self.argtypes = argtypes
         self.source = source
         self.stock = stock
-        self.key = digest(f"{internals.cpp_command()} {argtypes} {source}".encode())
+        self.key = digest(f"{cpp.cpp_command()} {argtypes} {source}".encode())
         self.run: Callable[..., None] | None = None
 
     def bind(self, entry: Entry, place: int) -> None:
@@ -72,7 +72,7 @@ class Builder:
         body = source.replace(PREFIX, "", 1)
         if body == source or NOT_A_PRAGMA.search(body) or len(ENTRY.findall(body)) != 1:
             return None
-        if not internals.cpp_arithmetic_is_strict():  # then inlining could change a result
+        if not cpp.cpp_arithmetic_is_strict():  # then inlining could change a result
             return None
         kernel = Kernel(argtypes, body, stock)
         self._pending.append(kernel)
@@ -100,14 +100,14 @@ class Builder:
     def _find(self, kernel: Kernel) -> bool:
         with contextlib.suppress(OSError, ImportError):
             library, place = json.loads((self._index / kernel.key).read_text())
-            kernel.bind(internals.load_cpp_unit(library), place)
+            kernel.bind(cpp.load_cpp_unit(library), place)
             self._on_use()
         return bool(kernel.run)
 
     def _build_unit(self, kernels: list[Kernel]) -> None:
         if len(kernels) > 1:
             try:
-                entry, library = internals.build_cpp_unit(*_translation_unit(kernels))
+                entry, library = cpp.build_cpp_unit(*_translation_unit(kernels))
             except Exception:
                 traceback.print_exc()  # the stock build says whether a kernel is at fault
             else:

@@ -12,12 +12,14 @@ from compilebench.measure import internals
 
 def apply(case: Case) -> None:
     """For the rest of the process, so that any backend which calls Inductor sees them."""
+    for option in options(case):
+        internals.set_option(*option)
+
+
+def options(case: Case) -> list[tuple[str, str, Any]]:
     switches = {"freezing": case.freezing, "cpp_wrapper": case.cpp_wrapper}
     wanted = internals.mode_options(case.compile_mode) | {key: True for key, on in switches.items() if on}
-    for key, value in wanted.items():
-        internals.set_option("inductor", key, value)
-    for option in case.options:
-        internals.set_option(*parse(option))
+    return [*(("inductor", key, value) for key, value in wanted.items()), *map(parse, case.options)]
 
 
 def parse(option: str) -> tuple[str, str, Any]:

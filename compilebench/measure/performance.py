@@ -11,6 +11,7 @@ from compilebench.measure import devices, timing, tracing
 from compilebench.measure.check import inputs
 from compilebench.measure.check.lanes import CallError, Lanes
 from compilebench.measure.check.observe import find_outputs, find_state
+from compilebench.measure.check.script import autocasting
 from compilebench.measure.check.tensors import Copier, storage_bytes
 from compilebench.measure.check.training import trainable
 from compilebench.measure.check.walk import tensors_in
@@ -84,7 +85,7 @@ class Bench:
             raise UntimeableError("it fell back to eager while being timed")
 
     def _step(self, function: Callable[..., object], call: Call) -> None:
-        with self._lanes.autocast():
+        with autocasting(self._lanes.case):
             result = function(*call.args, **call.kwargs)
         if self._lanes.case.training:
             self._lanes.upstream.backward(find_outputs(result), 0)

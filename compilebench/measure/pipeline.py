@@ -14,7 +14,7 @@ import torch
 
 from compilebench import protocol
 from compilebench.case import Case
-from compilebench.measure import devices, flops
+from compilebench.measure import devices, flops, internals
 from compilebench.measure.backends import Backend
 from compilebench.measure.check import inputs
 from compilebench.measure.check.checker import Checker, Verdict
@@ -27,11 +27,15 @@ from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.compiling import Compilation
 from compilebench.measure.exporting import Exporter
+from compilebench.measure.internals import debugging
 from compilebench.measure.performance import Bench, UntimeableError
 from compilebench.measure.sharing import Shared
 from compilebench.measure.workload import SkipError, Workload
-from compilebench.result import NOT_APPLICABLE, Capture, Result, Status
+from compilebench.result import NOT_APPLICABLE, Capture, Result, Status, Timing
+from compilebench.runs.folder import COMPILER_TRACE
 from compilebench.text import describe, one_line
+
+SLOWER = 0.9  # a speedup below this earns a trace of the compiler
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class Wanted:
     compile_time: bool = False
     speed: bool = False
     fewest_pairs: int | None = None
-    traces: Path | None = None  # how the names of the profiles begin
+    profiles: bool = False
+    traces: Path | None = None  # how the names of the profiles, and of the compiler's trace, begin
 
 
 class Host:
@@ -155,7 +160,7 @@ class Pipeline:
         if verdict.status is Status.FAIL_ACCURACY:
             return self._judged(verdict)
         try:
-            measures = verdict.status is Status.PASS and (self._wanted.speed or self._wanted.traces)
+            measures = verdict.status is Status.PASS and (self._wanted.speed or self._wanted.profiles)
             measured = self._measure(checker, compilation) if measures else {}
             self._enter("checking again")
             again = checker.verdict(
@@ -166,6 +171,7 @@ class Pipeline:
         self._fields["calls_checked"] += 1
         if again.status is Status.PASS:
             self._fields |= measured
+            self._trace_compiler(checker.lanes, compilation, capture, measured.get("timing"))
         worse = verdict if again.status is Status.PASS else again
         return self._judged(replace(worse, error_ratio=max(verdict.error_ratio, again.error_ratio)))
 
@@ -181,7 +187,7 @@ class Pipeline:
                         measured["timing"] = bench.time(self._wanted.fewest_pairs)
                     self._enter("measuring memory")
                     measured["memory"] = bench.memory()
-                if self._wanted.traces:
+                if self._wanted.profiles and self._wanted.traces:
                     self._enter("profiling")
                     with self._host.quiet():
                         measured["top_operators"] = bench.profile(self._wanted.traces)
@@ -191,6 +197,17 @@ class Pipeline:
         if (timing := measured.get("timing")) and timing.speedup.noisy:
             self._notes.append(f"noisy timing: the speedup is uncertain by {timing.speedup.uncertainty:.0%}")
         return measured
+
+    def _trace_compiler(
+        self, lanes: Lanes, compilation: Compilation, capture: Capture, timing: Timing | None
+    ) -> None:
+        """Compile a slow model again for tlparse. Tracing the first compile would have lengthened it."""
+        is_slow = timing and (capture.graph_breaks or capture.recompiles or timing.speedup.high < SLOWER)
+        if (is_slow or self._wanted.profiles) and (stem := self._wanted.traces) and not self._case.ddp:
+            self._enter("tracing the compiler")
+            internals.reset_compiler()
+            with debugging.tracing(Path(f"{stem}{COMPILER_TRACE}")), contextlib.suppress(CallError):
+                lanes.compiled(compilation, calls=None if capture.recompiles else 1)
 
     @contextlib.contextmanager
     def _built(self, workload: Workload | None = None) -> Iterator[Workload]:
@@ -221,6 +238,7 @@ class Pipeline:
 
     def _judged(self, verdict: Verdict) -> Result:
         self._fields |= {"error_ratio": verdict.error_ratio, "sensitivity": verdict.sensitivity}
+        self._fields["wrong"] = verdict.wrong
         self._notes += verdict.notes
         return self._result(verdict.status, verdict.reason)
 

@@ -10,6 +10,7 @@ import torch
 
 from compilebench import machine, protocol
 from compilebench.measure import allocator, backends, batching, configuring, devices, internals, loading
+from compilebench.measure.internals import cpp
 from compilebench.measure.sharing import Shared
 from compilebench.measure.workload import Workload
 
@@ -31,7 +32,7 @@ def set_up(
     torch.set_num_threads(max(1, (case.threads or machine.cores()) // (case.ddp or 1)))
     # Before the backend is loaded, so that what it patches stays patched.
     if on_batch and task.may_batch and batching.is_safe():
-        internals.route_cpp_kernels(batching.Builder(cache / "batched", on_batch))
+        cpp.route_cpp_kernels(batching.Builder(cache / "batched", on_batch))
     backend = backends.resolve(case.backend)
     configuring.apply(case)
     return backend

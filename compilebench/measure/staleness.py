@@ -10,8 +10,9 @@ from pathlib import Path
 
 import torch
 
-from compilebench.measure import backends, internals
+from compilebench.measure import backends
 from compilebench.measure.check.walk import is_users
+from compilebench.measure.internals import cpp
 from compilebench.target import digest
 
 
@@ -26,5 +27,5 @@ def _other_code() -> str:
     files = {
         Path(file) for module in modules if (file := getattr(module, "__file__", None) or "").endswith(".py")
     }
-    files |= {file for file in internals.inductor_folder().rglob("*.*") if file.suffix not in (".py", ".pyc")}
+    files |= {file for file in cpp.inductor_folder().rglob("*.*") if file.suffix not in (".py", ".pyc")}
     return digest(str(sorted(digest(file.read_bytes()) for file in files if file.is_file())).encode())

@@ -19,6 +19,7 @@ from compilebench.errors import UserError
 from compilebench.measure import backends, internals, openmp, setting_up, staleness
 from compilebench.measure.ddp.team import LeadingPipeline, Loss, Team
 from compilebench.measure.pipeline import Host, Pipeline, Wanted
+from compilebench.measure.probing.answering import answer
 from compilebench.measure.sharing import Shared
 from compilebench.measure.survey import survey
 from compilebench.measure.toolchain import warm_up
@@ -114,8 +115,8 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
 def _wanted(task: protocol.Measure) -> Wanted:
     if task.is_warm_start:
         return Wanted(compile_time=True)
-    timed, traced = not task.settings.accuracy, task.settings.export_profiler_trace
-    return Wanted(timed, timed, task.settings.repeat, task.traces if traced else None)
+    timed, traces = not task.settings.accuracy, None if task.probe else task.traces
+    return Wanted(timed, timed, task.settings.repeat, task.settings.export_profiler_trace, traces)
 
 
 def _measure(task: protocol.Measure, supervisor: Connection) -> None:
@@ -128,7 +129,11 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> None:
         host.phase(protocol.Phase("loading the backend"))
         backend = setting_up.set_up(task, case.device, task.cache, None if team else host.use_batched_build)
         pipeline = LeadingPipeline if team else Pipeline
-        result = pipeline(case, setting_up.builder(task, host.shared), backend, _wanted(task), host).run()
+        build = setting_up.builder(task, host.shared)
+        if task.probe and not team:
+            result = answer(task, build, backend, _wanted(task), host, host.send)
+        else:
+            result = pipeline(case, build, backend, _wanted(task), host).run()
         finished = protocol.Finished(result)
     except Exception as error:
         traceback.print_exc()

@@ -1,7 +1,6 @@
 """The newest run as Markdown that fits a pull request comment or a job summary."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from compilebench.report.changes import changes, environment_changes
@@ -9,8 +8,8 @@ from compilebench.report.entries import Entry, entries
 from compilebench.report.history import History
 from compilebench.report.summary import Mean, Summary, summaries
 from compilebench.result import Status
-from compilebench.text import printable
 from compilebench.views.detail import environment_lines
+from compilebench.views.markup import code, fenced
 from compilebench.views.terminal import compile_text
 
 # Characters for each list. Together they stay under the 65,536 that GitHub allows a comment.
@@ -27,12 +26,12 @@ def markdown(history: History) -> str:
     others = "".join(f", {n} {status}" for status, n in whole.counts.items() if status != Status.PASS)
     blocks = [
         f"## compilebench: {whole.verdict}{others}",
-        f"Started {night.label} UTC, with torch {_code(night.environment.torch_version)}.",
+        f"Started {night.label} UTC, with torch {code(night.environment.torch_version)}.",
         *_groups(history),
         *_changes(history),
         *_failures([entry for entry in cases if entry.failed]),
         _folded("Cases", _cases(cases)),
-        _folded("Environment", _fenced("\n".join(environment_lines(night.environment)))),
+        _folded("Environment", fenced("\n".join(environment_lines(night.environment)))),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -40,9 +39,9 @@ def markdown(history: History) -> str:
 def _groups(history: History) -> Iterator[str]:
     rows = [
         {
-            "suite": _code(group.suite),
-            "backend": _code(group.backend),
-            "configuration": _code(group.configuration),
+            "suite": code(group.suite),
+            "backend": code(group.backend),
+            "configuration": code(group.configuration),
             "passed": f"{summary.passed} of {summary.due} ({summary.pass_rate})" if summary.due else "",
             "speedup": _mean(summary.mean("speedup"), "x"),
             "compile, wall": _mean(summary.mean("compile_s"), " s"),
@@ -63,9 +62,9 @@ def _changes(history: History) -> Iterator[str]:
     before, now = history.nights[-2:]
     yield f"### Changes since {before.label} UTC"
     if lines := environment_changes(before, now):
-        yield _fenced("\n".join(lines), "diff")
+        yield fenced("\n".join(lines), "diff")
     rows = [
-        {"change": change.kind, "case": _code(change.case), "what": _code(change.text)}
+        {"change": change.kind, "case": code(change.case), "what": code(change.text)}
         for change in changes(history)
         if change.night == len(history.nights) - 1
     ]
@@ -81,12 +80,12 @@ def _failures(failed: list[Entry]) -> Iterator[str]:
 def _failure(entry: Entry) -> str:
     point = entry.point
     blocks = [
-        f"**{point.status}** {_code(point.case)}",
-        _code(point.reason),
-        _fenced(entry.row["repro"], "sh"),
+        f"**{point.status}** {code(point.case)}",
+        code(point.reason),
+        fenced(entry.row["repro"], "sh"),
     ]
     if tail := entry.log_tail(LOG_LINES):
-        blocks.append(_folded("End of the log", _fenced(tail)))
+        blocks.append(_folded("End of the log", fenced(tail)))
     return "\n\n".join(filter(None, blocks))
 
 
@@ -97,7 +96,7 @@ def _cases(cases: list[Entry]) -> str:
         speedup = result.timing and result.timing.speedup
         rows.append(
             {
-                "case": _code(entry.point.case),
+                "case": code(entry.point.case),
                 "status": entry.point.status,
                 "speedup (95%)": f"{speedup.value:.2f}x ({speedup.low:.2f} to {speedup.high:.2f})"
                 if speedup
@@ -133,20 +132,3 @@ def _fitted(items: Sequence[str], room: int, separator: str) -> str:
 
 def _folded(title: str, body: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
-
-
-def _code(text: str) -> str:
-    """Only in a code span is text safe from every extension: mentions, links, emoji and maths."""
-    text = " ".join(printable(text).split())
-    ticks = _backticks(text, 1)
-    padding = " " if len(ticks) > 1 else ""
-    return text and f"{ticks}{padding}{text}{padding}{ticks}"
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    text = printable(text)
-    return f"{_backticks(text, 3)}{language}\n{text}\n{_backticks(text, 3)}"
-
-
-def _backticks(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])

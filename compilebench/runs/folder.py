@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from compilebench.case import Case
 from compilebench.environment import Environment
-from compilebench.errors import UserError
+from compilebench.errors import UserError, unknown
 from compilebench.options import Options
 from compilebench.record import Record
 from compilebench.result import Cost, Result, Status
@@ -28,6 +28,7 @@ R = TypeVar("R", bound=Record)
 FORMAT = 1
 MANIFEST = "run.json"
 PARTIAL = ".partial"
+COMPILER_TRACE = ".compiler.log"
 UNFINISHED = "not finished: the sweep was stopped, or is still running. --resume completes it"
 
 
@@ -78,12 +79,24 @@ class Run:
             for case in self.manifest.cases
         ]
 
+    def matching(self, text: str) -> list[Result]:
+        """The cases with this id or model name, or else with this in their id."""
+        results = self.results
+        matches = [result for result in results if text in (result.case.id, result.case.name)]
+        matches = matches or [result for result in results if text.lower() in result.case.id.lower()]
+        if not matches:
+            raise unknown("case", text, (result.case.name for result in results))
+        return matches
+
     def log(self, case: Case) -> Path:
         return self.path / "logs" / f"{_file_stem(case)}.log"
 
     def traces(self, case: Case) -> Path:
-        """How the names of the case's Chrome traces begin."""
+        """How the names of the case's traces begin."""
         return self.path / "traces" / _file_stem(case)
+
+    def triage(self, case: Case) -> Path:
+        return self.path / "triage" / _file_stem(case)
 
     def add(self, result: Result) -> None:
         write_atomically(_result_path(self.path, result.case), result.model_dump_json(exclude_defaults=True))

@@ -5,7 +5,9 @@ import os
 import platform
 import signal
 import time
+from multiprocessing.connection import wait
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -16,6 +18,9 @@ from compilebench.sweep.server import ForkServer, signal_task
 from compilebench.text import death, redact
 
 GRACE_S = 1.0  # between TERM and KILL
+TICK_S = 0.2
+LONGEST_TICK_S = 2.0  # a longer gap means that the supervisor itself was suspended
+USABLE_MEMORY = 0.9
 
 
 class Job:
@@ -29,9 +34,12 @@ class Job:
         self.compiled_alone = True
         self.wants_quiet = False
         self.batched = False
+        self.reached_compiler = False
+        self.learned: Any = None
         self.finished: protocol.Finished | None = None
         self.hung_up = False
         self._server = server
+        self._task = task
         self._log = log
         self._clock = protocol.PausableClock(task.pause_file)
         self._paused_at: float | None = None
@@ -56,6 +64,9 @@ class Job:
                 match message := self.connection.recv():
                     case protocol.Phase():
                         self.phase = message
+                        self.reached_compiler |= message == protocol.COMPILING
+                    case protocol.Learned(facts):
+                        self.learned = facts
                     case protocol.Quiet(wanted):
                         self.wants_quiet = wanted
                     case protocol.Batched():
@@ -80,7 +91,15 @@ class Job:
             self._paused_at = None
             signal_task(self._pid, signal.SIGCONT)
 
-    def weigh(self, limit: int, with_children: bool) -> None:
+    def enforce_limits(self, with_children: bool = True) -> None:
+        limit, timeout = self._task.memory_limit, self._task.settings.timeout
+        self._weigh(limit, with_children)
+        if self.rss > limit:
+            self._condemn(Status.OOM, f"it went over the memory limit of {limit / 2**30:.1f} GiB")
+        elif self.active_s > timeout:
+            self._condemn(Status.TIMEOUT, f"it ran past the timeout of {timeout:g} s")
+
+    def _weigh(self, limit: int, with_children: bool) -> None:
         with contextlib.suppress(psutil.Error):
             family = [self._process, *(self._process.children(recursive=True) if with_children else ())]
             rss = sum(process.memory_info().rss for process in family)
@@ -90,7 +109,7 @@ class Job:
                 rss = max(shares, self._process.memory_info().rss)
             self.rss, self.peak_rss = rss, max(self.peak_rss, rss)
 
-    def condemn(self, status: Status, why: str) -> None:
+    def _condemn(self, status: Status, why: str) -> None:
         """Have the case write its stack to its log, and ask it to end."""
         if not self._condemned:
             grace = GRACE_S if status is Status.TIMEOUT else 0
@@ -128,3 +147,18 @@ class Job:
             text = self._log.read_text(errors="replace")
             if (redacted := redact(text)) != text:
                 self._log.write_text(redacted)
+
+
+def tick(jobs: list[Job]) -> None:
+    """Wait a moment for any of them to speak, and charge the time to those that are running."""
+    started = time.monotonic()
+    # A paused job may have been stopped in the middle of a message, so it is not listened to.
+    running = [job for job in jobs if not job.paused]
+    listening = [job.connection for job in running if not job.hung_up]
+    wait(listening, TICK_S if len(listening) == len(running) else TICK_S / 10)
+    elapsed = min(time.monotonic() - started, LONGEST_TICK_S)
+    for job in running:
+        job.active_s += elapsed
+        if job.phase == protocol.COMPILING and len(running) > 1:
+            job.compiled_alone = False
+        job.receive()

@@ -1,25 +1,20 @@
 """Runs cases side by side, gives the machine to whichever is being timed, and ends every one in a result."""
 
-import time
 from collections import defaultdict, deque
 from collections.abc import Generator
 from itertools import islice
-from multiprocessing.connection import wait
 from pathlib import Path
 
 from compilebench import machine, protocol
 from compilebench.options import Settings
-from compilebench.result import Result, Status
+from compilebench.result import Result
 from compilebench.runs.folder import Run
 from compilebench.sweep.attempts import Attempts
-from compilebench.sweep.job import Job
+from compilebench.sweep.job import USABLE_MEMORY, Job, tick
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.scratch import Scratch
 from compilebench.sweep.server import ForkServer
 
-TICK_S = 0.2
-LONGEST_TICK_S = 2.0  # a longer gap means that the supervisor itself was suspended
-USABLE_MEMORY = 0.9
 LOOK_AHEAD = 100  # cases, for one that fits beside those that are running
 
 
@@ -52,7 +47,7 @@ class Supervisor:
         try:
             while self._queue or self.jobs:
                 self._start_what_fits()
-                self._wait()
+                tick(self.jobs)
                 self._enforce_limits()
                 for job in [job for job in self.jobs if job.is_over]:
                     if (result := self._conclude(job)) is not None:
@@ -100,31 +95,10 @@ class Supervisor:
         taken = sum(max(job.rss, job.planned.memory_bytes) for job in self.jobs)
         return taken + planned.memory_bytes <= self._memory
 
-    def _wait(self) -> None:
-        started = time.monotonic()
-        # A paused job may have been stopped in the middle of a message, so it is not listened to.
-        running = [job for job in self.jobs if not job.paused]
-        listening = [job.connection for job in running if not job.hung_up]
-        wait(listening, TICK_S if len(listening) == len(running) else TICK_S / 10)
-        elapsed = min(time.monotonic() - started, LONGEST_TICK_S)
-        for job in running:
-            job.active_s += elapsed
-            if job.phase == protocol.COMPILING and len(running) > 1:
-                job.compiled_alone = False
-            job.receive()
-
     def _enforce_limits(self) -> None:
         for job in self.jobs:
             if not job.paused:
-                job.weigh(
-                    self._memory_limit, with_children=not self._timed
-                )  # finding children reads all of /proc
-                if job.rss > self._memory_limit:
-                    job.condemn(
-                        Status.OOM, f"it went over the memory limit of {self._memory_limit / 2**30:.1f} GiB"
-                    )
-                elif job.active_s > self._settings.timeout:
-                    job.condemn(Status.TIMEOUT, f"it ran past the timeout of {self._settings.timeout:g} s")
+                job.enforce_limits(with_children=not self._timed)  # finding children reads all of /proc
         # Together they may exhaust the machine though neither would alone, and that is no case's fault.
         if len(self.jobs) > 1 and sum(job.rss for job in self.jobs) > self._memory:
             largest = max(self.jobs, key=lambda job: job.rss)

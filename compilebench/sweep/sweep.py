@@ -60,11 +60,7 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
                 raise UserError("cannot resume: the suite's catalog has changed since the run began.")
         todo = [item for item in planned if not run or item.case.id not in run.finished]
         running = [item for item in todo if not item.skip]
-        used = {item.case.suite for item in running}
-        loaders = {item.entry.loader for item in running if item.entry.loader and not item.case.checkout}
-        server.ask(
-            protocol.Import(tuple(s for s in request.suites if s.name in used), tuple(sorted(loaders)))
-        )
+        import_loaders(server, request, running)
         imports_s = time.monotonic() - began
 
         cache = kept_cache(environment) if options.settings.cache == "keep" else None
@@ -101,6 +97,12 @@ def rehearse(options: Options, directory: str) -> tuple[list[plan.Planned], Envi
     with fork_server(request.only_cpu, directory) as server:
         findings = request.survey(server)
     return request.plan(findings)[0], findings.environment
+
+
+def import_loaders(server: ForkServer, request: Request, running: list[plan.Planned]) -> None:
+    used = {item.case.suite for item in running}
+    loaders = {item.entry.loader for item in running if item.entry.loader and not item.case.checkout}
+    server.ask(protocol.Import(tuple(s for s in request.suites if s.name in used), tuple(sorted(loaders))))
 
 
 def warm_up(server: ForkServer, devices: list[str], cache: Path | None = None) -> Cost:

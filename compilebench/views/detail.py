@@ -1,10 +1,12 @@
 """Everything recorded about one case, or about the environment, as labelled lines."""
 
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from compilebench.environment import Environment
 from compilebench.result import Result
-from compilebench.runs.folder import Run
+from compilebench.runs.folder import COMPILER_TRACE, Run
 from compilebench.views.repro import repro
 from compilebench.views.terminal import compile_text, machine_line, overhead_text, steps_text, torch_line
 
@@ -87,6 +89,10 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
             f"{capture.graphs}, with {capture.graph_breaks} graph breaks and {capture.recompiles} recompiles",
         )
         yield from (("  break", f"{count} x {reason}") for reason, count in capture.break_reasons.items())
+        yield from (("  at", site) for site in capture.break_sites)
+        yield from (("  recompile", guard) for guard in capture.failed_guards)
+    if (trace := Path(f"{run.traces(case)}{COMPILER_TRACE}")).exists():
+        yield "trace", shlex.join(["tlparse", str(trace)])
     if run.log(case).exists():
         yield "log", str(run.log(case))
     yield "repro", repro(case, run.manifest)

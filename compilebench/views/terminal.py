@@ -1,5 +1,6 @@
 """What a run looks like in a terminal, or as plain text when piped."""
 
+import shlex
 import statistics
 from collections import Counter
 
@@ -7,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from compilebench import failures
 from compilebench.case import Case
 from compilebench.environment import Environment
 from compilebench.result import CompileTime, Result, Status, Timing
@@ -96,12 +98,10 @@ def print_summary(out: Console, run: Run) -> None:
     out.print()
     out.print(_table(results, run, out.width))
     out.print()
-    for result in results:
-        if result.status.is_failure:
-            say(out, styled(result.status), f" {result.case.id}")
-            say(out, f"  reason: {result.reason}")
-            say(out, f"  log:    {run.log(result.case)}")
-            say(out, f"  repro:  {repro(result.case, run.manifest)}\n")
+    for group in failures.grouped(results):
+        _print_failures(out, group, run)
+    if any(result.status in failures.TRIAGED for result in results):
+        say(out, f"To find the causes: {shlex.join(['compilebench', 'triage', str(run.path)])}\n")
     noted = [(label(result.case, run), note) for result in results for note in result.notes]
     for name, note in noted:
         say(out, Text("note", "yellow"), f" {name}: {note}")
@@ -111,6 +111,19 @@ def print_summary(out: Console, run: Run) -> None:
         out.print(part)
     for line in _totals(results, run):
         say(out, line)
+
+
+def _print_failures(out: Console, group: list[Result], run: Run) -> None:
+    indent = "  " * (len(group) > 1)
+    if indent:
+        say(out, styled(group[0].status), f" {len(group)} cases, for the same reason: {group[0].reason}")
+    for result in group:
+        say(out, *([indent] if indent else [styled(result.status), " "]), result.case.id)
+        if not indent or result.reason != group[0].reason:
+            say(out, f"{indent}  reason: {result.reason}")
+        say(out, f"{indent}  log:    {run.log(result.case)}")
+        say(out, f"{indent}  repro:  {repro(result.case, run.manifest)}")
+    out.print()
 
 
 def _table(results: list[Result], run: Run, width: int) -> Table:

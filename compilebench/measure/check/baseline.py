@@ -4,14 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 
 from compilebench.measure.check.arithmetic import HALF, jitter_ulps
-from compilebench.measure.check.compare import Yardstick
+from compilebench.measure.check.compare import Deviation, Yardstick
 from compilebench.measure.check.lanes import Trace
 from compilebench.measure.check.observe import Key, Role, Seen
+from compilebench.result import Wrong
 
 # The error_ratio above which a result is wrong. In 16 bits nearly all error is the rounding of each
 # result, which every implementation shares, so right answers differ far less than they do in 32.
@@ -31,6 +33,14 @@ class Difference:
     key: Key
     what: str
     ratio: float | None = None  # None where it is not a matter of degree
+    deviation: Deviation | None = None
+
+    def summary(self, limit: float) -> Wrong:
+        wrong = partial(Wrong, role=self.key.role.name.lower(), name=self.key.name, call=self.call)
+        if not (found := self.deviation):
+            return wrong(test="form" if self.ratio is None else "exact")
+        between = min(math.sqrt(found.distance * limit * found.unit), found.distance / 2)
+        return wrong(test="worst" if found.is_worst_element else "rms", tolerance=between)
 
 
 @dataclass
@@ -138,8 +148,8 @@ class Baseline:
             return
         if not seen or not expected or seen.form != expected.form:
             ours, theirs = (side.form if side else "nothing" for side in (seen, expected))
-            found = judgement.unjudged if place in self._unstable_forms else judgement.differences
-            found.append(Difference(*place, f"{ours}, where eager has {theirs}"))
+            listed = judgement.unjudged if place in self._unstable_forms else judgement.differences
+            listed.append(Difference(*place, f"{ours}, where eager has {theirs}"))
             return
         if seen.stride != expected.stride and place[1].role is Role.OUTPUT:
             judgement.strides.add(place[1].name)
@@ -160,11 +170,11 @@ class Baseline:
             judgement.differences.append(Difference(*place, what, math.inf))
             judgement.error_ratio = math.inf
         elif yardstick:
-            ratio, ours_off, eager_off = yardstick.deviation(values)
-            judgement.error_ratio = max(judgement.error_ratio, ratio)
-            if ratio > self.limit:
-                what = f"{_scientific(ours_off, 1)} off, where eager is {_scientific(eager_off, 0)} off"
-                judgement.differences.append(Difference(*place, what, ratio))
+            found = yardstick.deviation(values)
+            judgement.error_ratio = max(judgement.error_ratio, found.ratio)
+            if found.ratio > self.limit:
+                what = f"{_scientific(found.ours, 1)} off, where eager is {_scientific(found.eager, 0)} off"
+                judgement.differences.append(Difference(*place, what, found.ratio, found))
 
     def mostly_ties(self, place: Place) -> bool:
         unstable = self._unstable.get(place)

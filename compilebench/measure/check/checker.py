@@ -18,7 +18,7 @@ from compilebench.measure.check.script import RESCALED_DATA, WITHOUT_DYNAMO
 from compilebench.measure.devices import is_out_of_memory, tf32_operators
 from compilebench.measure.internals import needs_dynamo
 from compilebench.measure.sharing import Shared
-from compilebench.result import Status
+from compilebench.result import Status, Wrong
 from compilebench.text import describe
 
 JITTER_ROUNDS = 3  # before a difference is called a fault
@@ -40,6 +40,7 @@ class Verdict:
     error_ratio: float
     sensitivity: float | None
     notes: tuple[str, ...]
+    wrong: Wrong | None
 
 
 class Checker:
@@ -135,7 +136,8 @@ class Checker:
             },
         }
         notes = (*self._notes, *(f"{what}: {_some(names)}" for what, names in lists.items() if names))
-        return Verdict(status, reason, judgement.error_ratio, power.sensitivity, notes)
+        wrong = judgement.differences[0].summary(self.baseline.limit) if judgement.differences else None
+        return Verdict(status, reason, judgement.error_ratio, power.sensitivity, notes, wrong)
 
     def _try_reference(self, wide: torch.dtype, calls: int | None = None) -> str:
         """Returns why this dtype cannot serve, or nothing if it now does."""

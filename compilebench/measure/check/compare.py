@@ -25,6 +25,9 @@ class Deviation(NamedTuple):
     ratio: float
     ours: float  # relative to the tensor's size, unless that is zero
     eager: float
+    is_worst_element: bool  # else the two are root mean squares
+    distance: float  # ours, as it is
+    unit: float  # the distance that has a ratio of 1
 
 
 class Yardstick:
@@ -92,9 +95,8 @@ class Yardstick:
         band, view = np.unravel_index(ratios.argmax(), ratios.shape)
         shown = WORST if view == WORST else RMS
         size = 1.0 if self.is_zero() else self.size[band, shown] or 1.0
-        return Deviation(
-            float(ratios.max()), distance[band, shown] / size, self._eager_error[band, shown] / size
-        )
+        ours, eager, unit = (float(of[band, shown]) for of in (distance, self._eager_error, self._unit()))
+        return Deviation(float(ratios.max()), ours / size, eager / size, shown == WORST, ours, unit)
 
     def resolution(self) -> float:
         """The relative error, across the whole tensor, that has a ratio of 1. Infinite for zeros."""

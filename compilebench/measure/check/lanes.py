@@ -16,7 +16,7 @@ from compilebench.measure import allocator, devices, internals
 from compilebench.measure.check import inputs, observe
 from compilebench.measure.check.arithmetic import FLOATS, Jitter, Tf32, Wider, widened
 from compilebench.measure.check.observe import Found, Key, Observation, Role, Seen
-from compilebench.measure.check.script import WITHOUT_DYNAMO, autocast_dtype, write_script
+from compilebench.measure.check.script import WITHOUT_DYNAMO, autocast_dtype, autocasting, write_script
 from compilebench.measure.check.snapshot import rewinding
 from compilebench.measure.check.tensors import Copier, storage_bytes
 from compilebench.measure.check.training import UpstreamGradients, step_rate, trainable
@@ -147,10 +147,6 @@ class Lanes:
         with self.stance(compiled=False), self.open(Copier(), compiled=False) as workload, mode:
             Lanes._pass(self, Way(only=[set()]), workload.model, workload.calls[0], 0)
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        dtype = autocast_dtype(self.case)
-        return torch.autocast(torch.device(self.case.device).type, dtype) if dtype else nullcontext()
-
     def stance(self, compiled: bool) -> AbstractContextManager[Any]:
         """A model may hold compiled parts of its own, and eager must not run them compiled."""
         settings: dict[str, Any] = {}
@@ -215,7 +211,7 @@ class Lanes:
     ) -> tuple[Found, Observation]:
         """Forward and, in training, backward. Returns the outputs, and what they were between the two."""
         try:
-            with way.around(), self.autocast() if way.autocast else nullcontext(), way.forward():
+            with way.around(), autocasting(self.case) if way.autocast else nullcontext(), way.forward():
                 result = function(*call.args, **call.kwargs)
         except (Exception, SystemExit) as error:
             raise CallError(index, error) from error

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import torch
 
@@ -31,6 +32,11 @@ class Script:
 
 def autocast_dtype(case: Case) -> torch.dtype | None:
     return getattr(torch, case.dtype.removeprefix("amp-")) if case.dtype.startswith("amp-") else None
+
+
+def autocasting(case: Case) -> contextlib.AbstractContextManager[Any]:
+    dtype = autocast_dtype(case)
+    return torch.autocast(torch.device(case.device).type, dtype) if dtype else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

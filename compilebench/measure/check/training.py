@@ -20,16 +20,21 @@ class UpstreamGradients:
 
     def backward(self, outputs: Found, call: int) -> bool:
         """Whether there was anything to differentiate."""
+        pairs = self.for_roots(outputs, call).values()
+        if pairs:
+            torch.autograd.backward([root for root, _ in pairs], [gradient for _, gradient in pairs])
+        return bool(pairs)
+
+    def for_roots(self, outputs: Found, call: int) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
+        """Each output that requires grad, by name, with its gradient."""
         roots = {
             key.name: item for key, item in outputs.items() if torch.is_tensor(item) and item.requires_grad
         }
-        if roots:
-            largest = max(root.numel() for root in roots.values())
-            gradients = [
-                self._draw(f"{self._seed} {call} {name}", root, largest) for name, root in roots.items()
-            ]
-            torch.autograd.backward(list(roots.values()), gradients)
-        return bool(roots)
+        largest = max((root.numel() for root in roots.values()), default=0)
+        return {
+            name: (root, self._draw(f"{self._seed} {call} {name}", root, largest))
+            for name, root in roots.items()
+        }
 
     def _draw(self, label: str, root: torch.Tensor, largest: int) -> torch.Tensor:
         key = label, root.shape, root.is_complex(), largest

@@ -1,15 +1,15 @@
-"""Every private torch name that compilebench uses. When a torch release moves one, the fix is here."""
+"""Every private torch name that compilebench uses is in this package. When torch moves one, fix it here."""
 
 import contextlib
-import functools
 import importlib
 import os
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Protocol
 from unittest import mock
 
@@ -17,13 +17,14 @@ import torch
 import torch._dynamo
 import torch._inductor.config
 from torch._dynamo.output_graph import OutputGraph
-from torch._dynamo.utils import counters, get_chromium_event_logger
+from torch._dynamo.utils import counters, get_chromium_event_logger, graph_break_reasons, guard_failures
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from compilebench import machine
 from compilebench.result import Capture
+from compilebench.text import one_line, source_line
 
 __all__ = ["TorchDispatchMode", "tree_map_only"]
 
@@ -86,6 +87,8 @@ def cpu_allocations(run: Callable[[], object]) -> list[int]:
 
 # Dynamo.
 
+MARK_DYNAMIC = "torch._dynamo.maybe_mark_dynamic({}, {})"  # as a script writes it
+MOST_LISTED = 20  # graph breaks, and failed guards
 PHASE_OF_EVENT = (
     ("entire_frame_compile", "dynamo"),
     ("backend_compile", "backend"),
@@ -166,7 +169,19 @@ def capture(recompiles: int) -> Capture:
         autograd_captures=counters["compiled_autograd"]["captures"],
         autograd_compiles=counters["compiled_autograd"]["compiles"],
         cudagraph_skips=counters["inductor"]["cudagraph_skips"],
+        break_sites=_first_few(
+            f"{source_line(stop.user_stack[-1])}: {stop.reason.strip().partition(chr(10))[0]}"
+            for stop in graph_break_reasons
+            if stop.user_stack
+        ),
+        failed_guards=_first_few(
+            f"{code.co_name}: {reason}" for code, reasons in guard_failures.items() for reason in reasons
+        ),
     )
+
+
+def _first_few(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(one_line, texts)))[:MOST_LISTED]
 
 
 def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
@@ -184,22 +199,28 @@ def registered_backend(name: str) -> Callable[..., Any]:
 # Inductor.
 
 EMPTY_KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float*) {}'
+OPTION_MODULES = MappingProxyType(
+    {
+        "inductor": "torch._inductor.config",
+        "dynamo": "torch._dynamo.config",
+        "functorch": "torch._functorch.config",
+        "fx": "torch.fx.experimental._config",
+    }
+)
+EAGER_RANDOM_NUMBERS = ("inductor", "fallback_random", True), ("dynamo", "use_numpy_random_stream", True)
 
 
 @contextlib.contextmanager
 def eager_random_numbers() -> Iterator[None]:
     """The compiled model draws from the generators that eager does, torch's and NumPy's."""
-    with (
-        torch._inductor.config.patch(fallback_random=True),
-        torch._dynamo.config.patch(use_numpy_random_stream=True),
-    ):
+    with contextlib.ExitStack() as stack:
+        for component, key, value in EAGER_RANDOM_NUMBERS:
+            stack.enter_context(_option_modules()[component].patch(key, value))
         yield
 
 
 def _option_modules() -> dict[str, Any]:
-    names = {"inductor": "_inductor.config", "dynamo": "_dynamo.config", "functorch": "_functorch.config"}
-    names["fx"] = "fx.experimental._config"
-    return {component: importlib.import_module(f"torch.{name}") for component, name in names.items()}
+    return {component: importlib.import_module(name) for component, name in OPTION_MODULES.items()}
 
 
 def option_types() -> dict[str, dict[str, Any]]:
@@ -281,80 +302,3 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
         yield
     if helper:
         os.waitpid(helper, 0)
-
-
-# Inductor's C++ builds.
-
-
-class KernelBuilder(Protocol):
-    def submit(
-        self, argtypes: Sequence[str], source: str, stock: Callable[[], Callable[..., None]]
-    ) -> Callable[..., None] | None: ...
-    def build(self) -> None: ...
-
-
-def cpp_build_files() -> list[Path]:
-    names = "async_compile", "codecache", "cpp_builder", "cpu_vec_isa"
-    return [inductor_folder() / f"{name}.py" for name in names]
-
-
-def inductor_folder() -> Path:
-    return Path(torch.__file__).parent / "_inductor"
-
-
-def route_cpp_kernels(builder: KernelBuilder) -> None:
-    """For the rest of this process, offer each C++ kernel to `builder` first."""
-    from torch._inductor.async_compile import AsyncCompile
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
-
-    stock, wait = AsyncCompile.cpp_pybinding, AsyncCompile.wait
-
-    def submit(self: Any, argtypes: list[str], source: str) -> Any:
-        alone = functools.partial(CppPythonBindingsCodeCache.load_pybinding, argtypes, source)
-        return builder.submit(argtypes, source, alone) or stock(self, argtypes, source)
-
-    def build_and_wait(self: Any, scope: dict[str, Any]) -> None:
-        builder.build()
-        wait(self, scope)
-
-    mock.patch.multiple(AsyncCompile, cpp_pybinding=submit, wait=build_and_wait).start()
-
-
-def cpp_arithmetic_is_strict() -> bool:
-    options = torch._inductor.config.cpp
-    return not options.enable_unsafe_math_opt_flag and options.enable_floating_point_contract_flag == "off"
-
-
-def cpp_command() -> str:
-    """The command that builds a kernel, under the options now in force."""
-    from torch._inductor import codecache, cpp_builder, cpu_vec_isa
-
-    flags = codecache.CppPythonBindingsCodeCache.cpp_compile_command_flags
-    options = cpp_builder.CppTorchDeviceOptions(
-        vec_isa=cpu_vec_isa.pick_vec_isa(), device_type="cpu", **flags
-    )
-    return cpp_builder.CppBuilder("o", "i", options).get_command_line()
-
-
-def build_cpp_unit(source: str, dispatch: str) -> tuple[Callable[..., None], str]:
-    """Build it as torch builds one kernel. Returns its entry, and the path of its library."""
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
-
-    function = f"static void dispatch(int64_t place, PyObject* args) {{\n{dispatch}\n}}"
-
-    class Unit(CppPythonBindingsCodeCache):
-        extra_parse_arg = function.replace("{", "{{").replace("}", "}}")
-        call_entry_function = (
-            "dispatch(parse_arg<int64_t>(args, 0), PyTuple_GET_ITEM(args, 1)); Py_RETURN_NONE;"
-        )
-
-    entry = Unit.load_pybinding(["int64_t", "PyObject*"], source)
-    return entry, entry.__self__.__file__
-
-
-def load_cpp_unit(library: str) -> Callable[..., None]:
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
-
-    key = Path(library).name.partition(".")[0]
-    entry: Callable[..., None] = CppPythonBindingsCodeCache._load_library(library, key).kernel
-    return entry

@@ -1,0 +1,73 @@
+"""Carries out a `Probe`."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from compilebench import protocol
+from compilebench.case import Case
+from compilebench.measure import devices
+from compilebench.measure.backends import Backend
+from compilebench.measure.check.script import autocast_dtype, prepared
+from compilebench.measure.internals import debugging
+from compilebench.measure.pipeline import Host, Pipeline, Wanted
+from compilebench.measure.probing import graphs, submodules, writing
+from compilebench.measure.probing.literals import UnwritableError
+from compilebench.measure.workload import Workload
+from compilebench.result import Result, Status
+
+
+def answer(
+    task: protocol.Measure,
+    build: Callable[[], Workload],
+    backend: Backend,
+    wanted: Wanted,
+    host: Host,
+    send: Callable[[protocol.Learned], None],
+) -> Result:
+    probe, case = task.probe or protocol.Probe(), task.case
+    # Probes share kernels, which are found by their source. A shared graph could carry a fault across.
+    torch.compiler.config.cache_key_tag = task.pause_file.parent.name
+    is_cut = probe.module or probe.graph is not None
+    # The inputs that a part received have been converted and resized already.
+    as_cut = {"batch_size": None, "channels_last": False} | (
+        {} if autocast_dtype(case) else {"dtype": "native"}
+    )
+    running = case.model_copy(update=as_cut) if is_cut else case
+    with contextlib.ExitStack() as stack:
+
+        def part() -> Workload:
+            devices.seed_everything(case.seed)
+            return _cut(stack.enter_context(prepared(build(), case)), case, probe)
+
+        if probe.script:
+            try:
+                writing.write(*probe.script, part(), running, task)
+            except UnwritableError as error:
+                return Result(case=case, status=Status.SKIPPED, reason=str(error))
+        elif probe.outline:
+            outline = submodules.outline if probe.outline == "modules" else graphs.outline
+            send(protocol.Learned(outline(part(), case)))
+        else:
+            steps = (
+                stack.enter_context(debugging.switched_off(probe.subsystem, probe.enabled))
+                if probe.subsystem
+                else {}
+            )
+            result = Pipeline(running, part, backend, wanted, host).run()
+            send(protocol.Learned(list(steps)))
+            return result
+    return Result(case=case, status=Status.PASS)
+
+
+def _cut(workload: Workload, case: Case, probe: protocol.Probe) -> Workload:
+    if probe.uncompiled:
+        module = submodules.by_path(workload.model)[probe.uncompiled]
+        module.forward = torch.compiler.disable(module.forward)
+    if probe.module:
+        workload = submodules.isolated(workload, case, probe.module)
+    if probe.graph is not None:
+        workload = graphs.sliced(workload, case, probe.graph, *probe.operators)
+    return replace(workload, batch_size=workload.batch_size or case.batch_size)

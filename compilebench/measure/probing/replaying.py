@@ -1,0 +1,22 @@
+"""Runs a workload's forward passes once more, to see what happens inside them."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from compilebench.case import Case
+from compilebench.measure.check.lanes import Lanes
+from compilebench.measure.check.script import INPUT_GRADIENTS, autocasting
+from compilebench.measure.check.tensors import Copier
+from compilebench.measure.workload import Workload
+
+
+def replay(workload: Workload, case: Case, run: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """`run` is given the model, and returns what to call. A part adds other shapes for itself."""
+    static = case.model_copy(update={"dynamic": False, "dynamic_batch_only": False})
+    lanes = Lanes(static, workload, None, frozenset({INPUT_GRADIENTS}))
+    with lanes.open(Copier(), compiled=False) as opened, autocasting(lanes.case):
+        function = run(opened.model)
+        for call in opened.calls:
+            with contextlib.suppress(Exception):  # eager may refuse a call that was added
+                function(*call.args, **call.kwargs)

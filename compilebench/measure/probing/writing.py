@@ -1,0 +1,160 @@
+"""Writes a script that shows a failure with torch and the model's own library alone."""
+
+import re
+import shutil
+import sys
+from functools import partial
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import torch
+from torch import fx
+
+from compilebench import protocol
+from compilebench.case import AOT_INDUCTOR, EXPORT_BACKENDS, Case
+from compilebench.environment import result_variables
+from compilebench.measure import configuring, internals
+from compilebench.measure.check import inputs
+from compilebench.measure.check.checker import Checker
+from compilebench.measure.check.lanes import Lanes
+from compilebench.measure.check.observe import find_outputs
+from compilebench.measure.check.script import autocast_dtype, autocasting
+from compilebench.measure.check.tensors import Copier
+from compilebench.measure.check.walk import is_users
+from compilebench.measure.probing import expressions
+from compilebench.measure.probing.literals import Literals, UnwritableError
+from compilebench.measure.sharing import Shared
+from compilebench.measure.workload import Workload
+from compilebench.protocol import MODEL_COPY, SCRIPT, TENSORS
+from compilebench.result import Result, Status
+from compilebench.target import Target
+
+BEFORE_PYTHON_STARTS = ("PYTHON", "LD_", "GLIBC_", "MALLOC_")  # variables that a script cannot set for itself
+FREED = re.compile(r";  [\w =]+ = None$", re.MULTILINE)
+
+
+def write(folder: Path, failure: Result, workload: Workload, case: Case, task: protocol.Measure) -> None:
+    lanes = Checker(partial(Lanes, case, workload, None), Shared()).lanes
+    calls = lanes.workload.calls[: failure.wrong.call + 1 if failure.wrong else None]
+    is_graph = bool(task.probe and task.probe.graph is not None)
+    target = None if is_graph else Target.parse(task.entry.build)
+    literals = Literals(target.module_name if target else "")
+    values: dict[str, Any] = {"case": case, "failure": failure, "graph": "", "source": None}
+    if is_graph:
+        values |= {"graph": _graph_source(workload.model, literals), "model": "Graph()"}
+    elif task.entry.build:
+        values |= _users_model(task, target, literals, folder)
+    else:
+        values["model"] = literals(workload.model)
+    values["calls"] = [literals(tuple(call)) for call in calls]
+    if case.varies_shapes:
+        for tensors, dim in inputs.varying_dimensions(lanes.workload.calls):
+            marked = (tensor for index, tensor in tensors.items() if index < len(calls))
+            literals.statements += [internals.MARK_DYNAMIC.format(literals(t), dim) for t in marked]
+    values["backward"] = _upstream_gradients(lanes, len(calls), literals) if case.training else []
+    if failure.wrong:
+        values["wrong"] = failure.wrong
+        values["look"] = expressions.of_wrong(failure.wrong, workload.model, calls[-1])
+    values |= _settings(case, lanes, literals)
+    if task.case.checkout:
+        values["path"] = task.case.checkout
+    values["isolated"] = failure.status in (Status.CRASH, Status.TIMEOUT) and task.settings.timeout
+    template = resources.files(__package__).joinpath("templates/repro.py.jinja").read_text()
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters["repr"] = repr
+    script = environment.from_string(template).render(
+        **values, literals=literals, tensors=TENSORS, body="\n".join(literals.statements)
+    )
+    (folder / TENSORS).write_bytes(literals.data)
+    (folder / SCRIPT).write_text(script, encoding="utf-8")
+
+
+def _graph_source(module: Any, literals: Literals) -> str:
+    if any(node.op in ("get_attr", "call_module") for node in module.graph.nodes):
+        raise UnwritableError("the graph holds constants or graphs of its own")
+    code: fx.graph.PythonCode = module.graph.python_code("self")
+    forward = FREED.sub("", code.src[code.src.index("def forward") :]).strip()
+    used = (name for name in code.globals if name != "torch" and re.search(rf"(?<![\w.]){name}\b", forward))
+    names = [f"{name} = {value}" for name in used if (value := literals(code.globals[name])) != name]
+    lines = ["class Graph(torch.nn.Module):", *(f"    {line}" for line in forward.splitlines())]
+    return "\n".join([*names, *["", ""] * bool(names), *lines])
+
+
+def _users_model(
+    task: protocol.Measure, target: Target | None, literals: Literals, folder: Path
+) -> dict[str, Any]:
+    """Made by the user's own function, which may use closures and local classes."""
+    case, values = task.case, {}
+    if target:
+        shutil.copyfile(target.path, folder / MODEL_COPY)
+        values["source"] = MODEL_COPY
+        files = (
+            getattr(module, "__file__", None)
+            for name, module in list(sys.modules.items())
+            if is_users(name) and not name.startswith("compilebench")
+        )
+        if any(file and Path(file).is_relative_to(target.path.parent) for file in files):
+            values["path"] = str(target.path.parent)  # it imports its neighbours
+        function = f"source.{target.attribute}"
+    else:
+        module, _, name = task.entry.build.partition(":")
+        function = f"{literals(sys.modules[module])}.{name}"
+    arguments = ", ".join(f"{name}={literals(value)}" for name, value in task.entry.args.items())
+    conversions = [f"{case.device!r}"] * (case.device != "cpu")
+    if case.dtype != "native" and not autocast_dtype(case):
+        conversions.append(f"dtype=torch.{case.dtype}")
+    conversions += ["memory_format=torch.channels_last"] * case.channels_last
+    converted = f".to({', '.join(conversions)})" if conversions else ""
+    literals.statements += [
+        "seed()",
+        f"model = {function}({arguments})[0]",
+        "if isinstance(model, torch.nn.Module):",
+        f"    model{converted}.train({case.training})",
+    ]
+    path = task.probe.module if task.probe else ""
+    return values | {"model": expressions.within("model", path and f".{path}")}
+
+
+def _upstream_gradients(lanes: Lanes, count: int, literals: Literals) -> list[str]:
+    """For each call, a function from its output to the arguments of `backward`."""
+    functions = []
+    with (
+        lanes.stance(compiled=False),
+        lanes.open(Copier(), compiled=False) as opened,
+        autocasting(lanes.case),
+    ):
+        for index, call in enumerate(opened.calls[:count]):
+            roots = lanes.upstream.for_roots(find_outputs(opened.model(*call.args, **call.kwargs)), index)
+            outputs = ", ".join(expressions.within("output", name.removeprefix("output")) for name in roots)
+            gradients = literals([gradient for _, gradient in roots.values()])
+            functions.append(f"lambda output: ([{outputs}], {gradients})")
+    return functions
+
+
+def _settings(case: Case, lanes: Lanes, literals: Literals) -> dict[str, Any]:
+    options = configuring.options(case)
+    options += internals.EAGER_RANDOM_NUMBERS if lanes.drew_random_numbers else ()
+    backend, file = repr(case.backend), Target.parse(case.backend)
+    if file:
+        backend = f"load({str(file.path)!r}).{file.attribute}"
+    elif ":" in case.backend:
+        module, _, name = case.backend.partition(":")
+        backend = f"{literals(sys.modules[module])}.{name}"
+    modules = {component: internals.OPTION_MODULES[component] for component, _, _ in options}
+    literals.imports |= set(modules.values())
+    variables = {
+        name: value for name, value in result_variables().items() if not name.startswith(BEFORE_PYTHON_STARTS)
+    }
+    return {
+        "options": [f"{modules[component]}.{key} = {value!r}" for component, key, value in options],
+        "backend": backend,
+        "loads": bool(file),
+        "exports": case.backend in EXPORT_BACKENDS,
+        "ahead_of_time": case.backend == AOT_INDUCTOR,
+        "autocast": autocast_dtype(case),
+        "device_type": torch.device(case.device).type,
+        "threads": torch.get_num_threads(),
+        "variables": variables,
+    }

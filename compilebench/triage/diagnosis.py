@@ -1,0 +1,36 @@
+"""What triage has found out about one failure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compilebench.result import Result
+
+Tell = Callable[[str, str], None]  # a heading, and a finding under it
+
+CONFIRMED = "confirmed"
+PLACE = "submodule"
+STAGE = "stage"
+BATCH = "batch"
+OPERATOR = "operator"
+CAUSE = "cause"
+SCRIPT = "script"
+WORKAROUND = "workaround"
+REPORT = "report"
+
+
+@dataclass
+class Diagnosis:
+    result: Result
+    folder: Path
+    tell: Tell
+    alike: list[Result] = field(default_factory=list)  # that raised the same, and were not looked into
+    findings: dict[str, str] = field(default_factory=dict)
+    cause: tuple[str, ...] = ()  # the stage, the step of it and the operator, as far as they are known
+    script_output: str | None = None  # set once the script has been seen to fail
+    workaround_code: str = ""
+    log_tail: str = ""
+
+    def note(self, heading: str, finding: str) -> None:
+        self.findings[heading] = finding
+        self.tell(heading, finding)

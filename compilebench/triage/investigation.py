@@ -1,0 +1,142 @@
+"""The steps of triage, in order, for each failure of a run."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from compilebench import failures
+from compilebench.environment import Environment
+from compilebench.errors import UserError
+from compilebench.options import differences
+from compilebench.result import Result
+from compilebench.runs.folder import Run, write_atomically
+from compilebench.sweep import sweep
+from compilebench.sweep.request import Request
+from compilebench.sweep.server import fork_server, tail
+from compilebench.triage import diagnosis as headings
+from compilebench.triage import issue, place, script, stage, workaround
+from compilebench.triage.diagnosis import Diagnosis
+from compilebench.triage.prober import OutOfTimeError, Prober
+from compilebench.triage.search import Search, confirm
+from compilebench.views.repro import repro
+
+# The shares of the budget by which each part must end. The rest is for the workaround.
+SUBMODULE_SHARE, SEARCH_SHARE = 0.5, 0.75
+
+
+class Observer(Protocol):
+    def surveyed(self, environment: Environment, changes: str) -> None: ...
+    def began(self, diagnosis: Diagnosis, number: int, count: int) -> None: ...
+    def working(self, step: str) -> None: ...
+    def found(self, heading: str, finding: str) -> None: ...
+
+
+def triage(run: Run, failed: list[Result], budget_s: float, observer: Observer) -> Iterator[Diagnosis]:
+    """An exception is looked into once for all the cases that raised it. Wrong numbers may have any cause."""
+    groups = [
+        part
+        for group in failures.grouped(failed)
+        for part in ([group] if group[0].status in failures.RAISED else [[result] for result in group])
+    ]
+    groups = [sorted(group, key=lambda result: result.elapsed_s or 0) for group in groups]
+    manifest, directory = run.manifest, run.manifest.directory
+    if not Path(directory).is_dir():
+        raise UserError(f"the run's paths start in {directory}, which is not here. Run the case again first.")
+    chosen = {"only": tuple(group[0].case.id for group in groups), "shard": None}
+    options = manifest.options.model_copy(
+        update={"selection": manifest.options.selection.model_copy(update=chosen)}
+    )
+    request = Request.of(options, directory)
+    with fork_server(request.only_cpu, directory) as server:
+        findings = request.survey(server)
+        environment = findings.environment
+        then, now = (
+            {"torch": of.torch_version, "CPU": of.cpu, **of.variables, **sources}
+            for of, sources in ((manifest.environment, manifest.sources), (environment, request.sources))
+        )
+        observer.surveyed(environment, differences(then, now))
+        planned = {item.case.id: item for item in request.plan(findings)[0]}
+        sweep.import_loaders(server, request, list(planned.values()))
+        inductors = {
+            item.case.device for item in planned.values() if item.case.backend in findings.using_inductor
+        }
+        observer.working("preparing Inductor's toolchain")
+        sweep.warm_up(server, sorted(inductors))
+        for number, (result, *alike) in enumerate(groups, 1):
+            diagnosis = Diagnosis(result, run.triage(result.case), observer.found, alike)
+            diagnosis.folder.mkdir(parents=True, exist_ok=True)
+            for name in (*script.FILES, issue.FILE):
+                (diagnosis.folder / name).unlink(missing_ok=True)
+            observer.began(diagnosis, number, len(groups))
+            prober = Prober(server, planned[result.case.id], options.settings, result.peak_rss_bytes or 0)
+            steps = Steps(prober, diagnosis, budget_s, observer.working)
+            if search := steps.confirm(not options.settings.accuracy):
+                if search.trail[0].reached_compiler:
+                    steps.pursue(
+                        search, result.case.backend in findings.using_inductor, server.scratch, directory
+                    )
+                report = issue.markdown(diagnosis, environment, repro(result.case, manifest))
+                write_atomically(diagnosis.folder / issue.FILE, report)
+                diagnosis.note(headings.REPORT, str(diagnosis.folder / issue.FILE))
+            yield diagnosis
+
+
+class Steps:
+    def __init__(
+        self, prober: Prober, diagnosis: Diagnosis, budget_s: float, working: Callable[[str], None]
+    ) -> None:
+        self._prober = prober
+        self._diagnosis = diagnosis
+        self._budget_s = budget_s
+        self._working = working
+        self._began = time.monotonic()
+
+    def confirm(self, was_timed: bool) -> Search | None:
+        diagnosis, search = self._diagnosis, None
+        with self._step(headings.CONFIRMED, "running it again", 1):
+            search, behaviour = confirm(self._prober, diagnosis.result, was_timed)
+            diagnosis.note(headings.CONFIRMED, behaviour)
+        if search:
+            first = search.trail[0]
+            diagnosis.result = first.result
+            diagnosis.log_tail = "" if first.result.wrong else tail(first.log)
+            if not first.reached_compiler:
+                diagnosis.cause = (stage.EAGER,)
+                diagnosis.note(headings.STAGE, f"{stage.EAGER}: it fails before anything is compiled")
+        return search
+
+    def pursue(self, search: Search, uses_inductor: bool, scratch: Path, directory: str) -> None:
+        diagnosis, backend, step = self._diagnosis, "", None
+        with self._step(headings.PLACE, "trying submodules", SUBMODULE_SHARE):
+            if search.smallest.case.ddp and not search.narrow([search.smallest.configured(ddp=None)]):
+                diagnosis.note(headings.PLACE, "the whole model: it does not fail on one rank")
+            else:
+                place.find_submodule(search, diagnosis)
+        with self._step(headings.STAGE, "trying earlier stages", SEARCH_SHARE):
+            backend = stage.find_stage(search, diagnosis)
+        if search.smallest.case.ddp:
+            diagnosis.note(headings.SCRIPT, "none, because it needs several ranks")
+            return
+        with self._step(headings.BATCH, "trying smaller batches", SEARCH_SHARE):
+            place.shrink_batch(search, diagnosis)
+        with self._step(headings.OPERATOR, "cutting the graph", SEARCH_SHARE):
+            place.find_operator(search, diagnosis)
+        if backend:
+            with self._step(headings.CAUSE, "switching off the compiler's steps", SEARCH_SHARE):
+                step = stage.find_step(search, diagnosis, backend, uses_inductor)
+        with self._step(headings.SCRIPT, "writing and running the script", 1):
+            script.write(search, diagnosis, scratch, directory)
+        with self._step(headings.WORKAROUND, "trying workarounds", 1):
+            workaround.find(search, diagnosis, step, uses_inductor and backend not in stage.LADDER)
+
+    @contextlib.contextmanager
+    def _step(self, heading: str, doing: str, share: float) -> Iterator[None]:
+        self._working(doing)
+        self._prober.deadline = self._began + share * self._budget_s
+        try:
+            yield
+        except OutOfTimeError:
+            so_far = self._diagnosis.findings.get(heading, "unknown")
+            self._diagnosis.note(heading, f"{so_far}; the search ran out of time. Raise --budget")

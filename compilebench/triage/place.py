@@ -1,0 +1,59 @@
+"""Where in the model a failure lies: the submodule, the batch and the operator."""
+
+from compilebench.triage.diagnosis import BATCH, OPERATOR, PLACE, Diagnosis
+from compilebench.triage.search import Search
+
+SMALL_BATCHES = (1, 2)
+
+
+def find_submodule(search: Search, diagnosis: Diagnosis) -> None:
+    """Go down a level at a time, trying small submodules first because they compile soonest."""
+    whole = search.smallest
+    classes: dict[str, str] = search.prober.one(whole.cut(outline="modules")).learned or {}
+    path = ""
+    try:
+        while search.narrow(whole.cut(module=child) for child in _children(path, list(classes))):
+            path = search.smallest.probe.module
+    finally:  # time may have run out on the way down
+        if path:
+            diagnosis.note(PLACE, f"{path} ({classes[path]}), on the inputs that it received")
+    if not path:
+        diagnosis.note(PLACE, "the whole model" + (": no submodule fails alone" if classes else ""))
+
+
+def shrink_batch(search: Search, diagnosis: Diagnosis) -> None:
+    whole = search.trail[0].result
+    size = whole.batch_size or whole.case.batch_size or 0
+    if search.narrow(search.smallest.configured(batch_size=less) for less in SMALL_BATCHES if less < size):
+        diagnosis.note(BATCH, f"it fails at {search.smallest.case.batch_size} too, down from {size}")
+
+
+def find_operator(search: Search, diagnosis: Diagnosis) -> None:
+    """Cut Dynamo's graph after the first operator that goes wrong, then drop all that it can do without."""
+    whole = search.smallest
+    graphs: list[list[tuple[str, str]]] = search.prober.one(whole.cut(outline="graphs")).learned or []
+    sizes = ((index, len(graph)) for index, graph in enumerate(graphs) if graph)
+    if not search.narrow(whole.cut(graph=index, operators=(0, size)) for index, size in sizes):
+        diagnosis.note(OPERATOR, "not found: none of Dynamo's graphs fails alone")
+        return
+    graph = search.smallest
+    operators = graphs[graph.probe.graph or 0]
+    stop = search.least(range(1, len(operators) + 1), lambda stop: graph.cut(operators=(0, stop)))
+    name, source = operators[stop - 1]
+    diagnosis.cause += (name,)
+    diagnosis.note(OPERATOR, f"{name}, at {source}" if source else name)
+    search.least(range(stop - 1, -1, -1), lambda start: graph.cut(operators=(start, stop)))
+
+
+def _children(parent: str, paths: list[str]) -> list[str]:
+    """The called modules next below `parent`, from the one that calls fewest others."""
+    below = [path for path in paths if _is_within(path, parent)]
+    sizes: dict[str, int] = {}
+    for path in sorted(below, key=len):
+        child = next((other for other in sizes if _is_within(path, other)), path)
+        sizes[child] = sizes.get(child, 0) + 1
+    return sorted((path for path in below if path in sizes), key=sizes.__getitem__)
+
+
+def _is_within(path: str, parent: str) -> bool:
+    return not parent or path.startswith((f"{parent}.", f"{parent}["))

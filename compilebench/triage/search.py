@@ -1,0 +1,80 @@
+"""Confirms a failure, and looks for less and less that still shows it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from compilebench.failures import symptom
+from compilebench.result import Result, Status
+from compilebench.triage.prober import Outcome, Prober, Trial
+
+CONFIRMATIONS = 2
+
+
+class Search:
+    def __init__(self, prober: Prober, first: Outcome, is_steady: bool) -> None:
+        self.prober = prober
+        self.trail = [first]  # each shows the failure, with less than the one before
+        self._repeats = 1 if is_steady else 2
+
+    @property
+    def smallest(self) -> Trial:
+        return self.trail[-1].trial
+
+    def is_same(self, outcome: Outcome) -> bool:
+        first = self.trail[0]
+        same_side = outcome.reached_compiler == first.reached_compiler
+        return same_side and symptom(outcome.result) == symptom(first.result)
+
+    def failing(self, trials: Iterable[Trial]) -> Outcome | None:
+        """The first that fails in the same way. A failure that comes and goes gets a second chance."""
+        return self.prober.first((trial for trial in trials for _ in range(self._repeats)), self.is_same)
+
+    def narrow(self, trials: Iterable[Trial]) -> bool:
+        if found := self.failing(trials):
+            self.trail.append(found)
+        return found is not None
+
+    def least(self, steps: Sequence[int], trial_at: Callable[[int], Trial], keep: bool = True) -> int:
+        """The first of `steps` at which it fails. It fails at the last, and is taken to at all between."""
+        low, high, ways = 0, len(steps) - 1, self.prober.slots + 1
+        while low < high:
+            points = sorted({low + (high - low) * part // ways for part in range(1, ways)})
+            trials = [trial_at(steps[point]) for point in points]
+            found = self.failing(trials)
+            passed = trials.index(found.trial) if found else len(points)
+            low = points[passed - 1] + 1 if passed else low
+            if found:
+                high = points[passed]
+                self.trail += [found] * keep
+        return steps[high]
+
+
+def is_cured(outcome: Outcome) -> bool:
+    """A few operators on one call may be too little for a pass, and still show that the failure is gone."""
+    return (
+        outcome.result.status in (Status.PASS, Status.INCONCLUSIVE) and outcome.result.error_ratio is not None
+    )
+
+
+def confirm(prober: Prober, original: Result, was_timed: bool) -> tuple[Search | None, str]:
+    """The search to go on with, and how the failure behaves."""
+    statuses = {original.status, *original.attempts} - {Status.PASS}
+    trial = Trial(original.case)
+    outcomes: list[Outcome] = []
+    # Only a timed run makes the many calls that some faults need.
+    for attempt in (trial, replace(trial, timed=was_timed)):
+        outcomes += prober.every([attempt] * CONFIRMATIONS)
+        failed = [outcome for outcome in outcomes if outcome.result.status in statuses]
+        if len(failed) == len(outcomes):
+            break
+    count = f"{len(failed)} of {len(outcomes)} fresh processes"
+    if not failed:
+        return None, f"no: it failed so in {count}. The last gave {outcomes[-1].result}"
+    is_steady = len(failed) == len(outcomes) and len({symptom(outcome.result) for outcome in failed}) == 1
+    if not is_steady:
+        how = "intermittent"
+    elif len({outcome.result.compiled_digest for outcome in failed}) > 1:
+        how = "not deterministic: the wrong values vary"
+    else:
+        how = "deterministic"
+    return Search(prober, failed[0], is_steady), f"it failed in {count}, and is {how}"

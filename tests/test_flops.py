@@ -1,0 +1,46 @@
+import pytest
+import torch
+from torch import nn
+
+from compilebench.case import Case
+from compilebench.measure import flops
+from compilebench.measure.check.lanes import Lanes
+from compilebench.measure.check.script import prepared
+from compilebench.measure.workload import Workload
+from compilebench.suite import installed
+from compilebench_suites.torchvision import loader
+
+
+def count(model, *inputs, mode="inference"):
+    case = Case(suite="s", name="m", mode=mode)
+    with prepared(Workload.of(model, [inputs]), case) as workload:
+        return flops.count(Lanes(case, workload, None, frozenset()))
+
+
+def test_resnet18_has_its_published_size():
+    model = loader.build("resnet18", installed("torchvision").entry("resnet18")).model
+    work = count(model, torch.randn(1, 3, 224, 224))
+    assert work.flops / 2 == pytest.approx(1.814e9, rel=1e-3)
+    assert work.by_module["conv1"] == 2 * 64 * 3 * 7 * 7 * 112 * 112
+
+
+def test_attention_on_a_cpu_is_counted():
+    query = torch.randn(2, 3, 5, 8)
+    assert (
+        count(nn.functional.scaled_dot_product_attention, query, query, query).flops == 4 * 2 * 3 * 5 * 5 * 8
+    )
+
+
+@pytest.mark.parametrize(("module", "gates"), [(nn.LSTM, 4), (nn.GRU, 3)])
+def test_fused_recurrent_layers_are_counted(module, gates):
+    assert count(module(6, 10), torch.randn(7, 2, 6)).flops == 2 * 7 * 2 * gates * 10 * (6 + 10)
+
+
+def test_a_training_step_costs_three_forward_passes():
+    model, images = nn.Conv2d(8, 8, 3, groups=4), torch.randn(2, 8, 9, 9)
+    assert count(model, images, mode="training").flops == 3 * count(model, images).flops
+
+
+def test_a_forward_pass_that_differentiates_is_counted(x):
+    layer = nn.Linear(8, 3).requires_grad_(False)
+    assert count(torch.func.grad(lambda data: layer(data).tanh().sum()), x).flops == 2 * (2 * 4 * 8 * 3)

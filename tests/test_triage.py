@@ -1,0 +1,166 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import timm
+import torch
+from conftest import TESTS, repeated
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import BertConfig, BertModel
+
+from compilebench import failures
+from compilebench.measure.probing import expressions
+from compilebench.measure.probing.literals import Literals, UnwritableError
+from compilebench.measure.workload import Call
+from compilebench.result import Wrong
+from compilebench.triage.prober import Outcome
+from compilebench.triage.search import Search
+
+NARROW = TESTS / "faults" / "narrow.py"
+REAL = TESTS / "faults" / "real"
+ONLY_THIS_TORCH = pytest.mark.skipif(not torch.__version__.startswith("2.14.1"), reason="it has these bugs")
+
+
+def exit_code(script, **variables):
+    return subprocess.run([sys.executable, script], env=os.environ | variables, check=False).returncode
+
+
+@pytest.mark.parametrize("backend", ["tanh_for_erf", "raises_on_erf", "crashes_on_erf"])
+def test_a_failure_is_narrowed_to_its_operator_and_its_script_serves_a_bisection(cli, tmp_path, backend):
+    models = ["gated", "wider_gated"][: 1 + (backend == "raises_on_erf")]
+    swept = cli(
+        "run", "--accuracy", *repeated("--model", NARROW, *models), "--backend", f"{NARROW}:{backend}"
+    )
+    assert ("2 cases, for the same reason" in swept.stdout) == (len(models) == 2)
+    outcome = cli("triage", "run")
+    assert outcome.code == 0, outcome.stdout
+    for finding in (
+        "is deterministic",
+        "2.1 (Gate)",
+        "the backend:",
+        "it fails at 1 too",
+        "leave 2.1 uncompiled",
+    ):
+        assert finding in outcome.stdout
+    (script,) = tmp_path.glob("run/triage/*/repro.py")
+    assert "(squashed = torch.erf(features * 2))" in script.with_name("issue.md").read_text()
+    assert "torch.erf" in script.read_text()
+    assert "linear" not in script.read_text()
+    assert (exit_code(script), exit_code(script, FAULT_IS_FIXED="1")) == (1, 0)
+
+
+@ONLY_THIS_TORCH
+@pytest.mark.parametrize(
+    ("name", "findings"),
+    [
+        ("lost_python_log", ["Dynamo: backend eager"]),
+        ("delay_line_buffer", ["Inductor:", "the post-grad pass reinplace_inplaceable_ops", "then passes"]),
+    ],
+)
+def test_real_miscompilations_get_their_stage_and_a_script(cli, name, findings):
+    cli("run", "--accuracy", "--model", f"{REAL / name}.py:build")
+    outcome = cli("triage", "run", name)
+    assert outcome.code == 0, outcome.stdout
+    assert [finding for finding in findings if finding not in outcome.stdout] == []
+
+
+def test_a_failure_that_does_not_come_back_gets_no_report(cli, tmp_path):
+    cli("run", "--accuracy", "--model", f"{NARROW}:gated", "--backend", f"{NARROW}:wrong_once")
+    outcome = cli("triage", "run")
+    assert outcome.code == 1
+    assert "0 of 4 fresh processes" in outcome.stdout
+    assert not list(tmp_path.glob("run/triage/*/*"))
+
+
+def test_a_slow_pass_is_explained_by_show_and_is_not_triaged(cli, tmp_path):
+    cli("run", "--model", f"{NARROW}:breaks_and_recompiles", "--backend", "eager")
+    shown = cli("show", "run", "breaks").stdout
+    assert "narrow.py:" in shown
+    assert '(print("half way"))' in shown
+    assert "len(steps) == 1" in shown
+    trace = tmp_path / shown.partition("tlparse ")[2].split()[0]
+    assert '"dynamo_output_graph"' in trace.read_text()
+    refused = cli("triage", "run", "breaks")
+    assert (refused.code, "nothing to triage" in refused.stderr) == (2, True)
+
+
+class Threshold:
+    """A prober whose trials are numbers, and fail from some number on."""
+
+    def __init__(self, least, slots):
+        self.least, self.slots = least, slots
+
+    def first(self, trials, wanted):
+        return next((Outcome(n, None, None, True, None) for n in trials if n >= self.least), None)
+
+
+@given(st.integers(0, 300), st.integers(0, 300), st.integers(1, 4))
+def test_a_bisection_finds_the_first_step_that_fails(least, more, slots):
+    search = Search(Threshold(least, slots), None, is_steady=True)
+    assert search.least(range(least + more + 1), lambda step: step) == least
+
+
+@given(st.lists(st.integers(0, 9999), max_size=4), st.integers(1, 9))
+def test_sizes_and_wrappers_do_not_make_another_reason(shape, call):
+    wrapped = f"call 2: BackendCompilerFailed: backend='x' raised: ValueError: bad {shape} at /a{call}/b.py"
+    assert failures.gist(wrapped) == failures.gist("call 1: ValueError: bad [2, 3] at /home/c.py")
+    assert failures.gist(wrapped) != failures.gist("call 1: KeyError: bad [2, 3] at /home/c.py")
+
+
+def rebuilt(item):
+    literals = Literals()
+    expression = literals(item)
+
+    def blank(kind):
+        torch.nn.Module.__init__(module := kind.__new__(kind))
+        return module
+
+    names = {
+        "blank": blank,
+        "stored": lambda start, size, _: torch.tensor(
+            bytearray(literals.data[start:][:size]), dtype=torch.uint8
+        ),
+        "view": lambda data, dtype, *layout: torch.empty(0, dtype=dtype).set_(
+            data.untyped_storage(), *layout
+        ),
+    }
+    exec(
+        "\n".join([*(f"import {name}" for name in ("torch", *literals.imports)), *literals.statements]), names
+    )
+    return eval(expression, names)
+
+
+def test_library_models_are_written_out_as_source():
+    config = BertConfig(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8, vocab_size=9
+    )
+    bert, tokens = BertModel(config).eval(), torch.randint(9, (2, 5))
+    assert torch.equal(rebuilt(bert)(tokens)[0], bert(tokens)[0])
+    vit, images = timm.create_model("test_vit").eval(), torch.randn(1, 3, 160, 160)
+    assert torch.equal(rebuilt(vit)(images), vit(images))
+
+
+def test_tensors_keep_their_strides_and_their_sharing(x):
+    whole, column = rebuilt((x, x.t()[3]))
+    assert torch.equal(whole, x)
+    assert column.stride() == (8,)
+    assert column.data_ptr() == whole[0, 3].data_ptr()
+    with pytest.raises(UnwritableError):
+        Literals()(lambda: x)
+
+
+@pytest.mark.parametrize(
+    ("role", "name", "expression"),
+    [
+        ("output", "output['a.b'][0].logits", "output['a.b'][0].logits"),
+        ("gradient", "gradient of input 0", "args[0].grad"),
+        ("gradient", "gradient of output.0.weight", "getattr(model.output, '0').weight.grad"),
+        ("alias", "memory of input mask", "kwargs['mask']"),
+        ("earlier", "output[1] of call 2", "output[1]"),
+    ],
+)
+def test_a_script_finds_what_the_check_named(role, name, expression, x):
+    wrong = Wrong(role=role, name=name, call=0, test="form")
+    assert expressions.of_wrong(wrong, None, Call((x,), {"mask": x})) == expression

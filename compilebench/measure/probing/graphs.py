@@ -121,7 +121,7 @@ def _source(node: fx.Node, model: object) -> str:
     if frames := FRAME.findall(node.stack_trace or ""):
         return one_line(source_line(FrameSummary(frames[-1][0], int(frames[-1][1]), "")))
     # Dynamo leaves out the frames of torch's own modules.
-    kinds = [type(model), *(kind for _, kind in node.meta.get("nn_module_stack", {}).values())]
+    kinds: list[Any] = [type(model), *(kind for _, kind in node.meta.get("nn_module_stack", {}).values())]
     try:
         forward = inspect.unwrap(kinds[-1].forward)
         lines, first = inspect.getsourcelines(forward)

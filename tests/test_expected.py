@@ -29,7 +29,7 @@ def result(name, status="pass", breaks=0, axes=(), **fields):
     case = Case(**{"suite": "zoo", "name": name, "dtype": "float32", "threads": 2, **dict(axes)})
     if not status:
         return case
-    counters = dict.fromkeys(Capture.model_fields, 0) | {
+    counters = {name: 0 for name, field in Capture.model_fields.items() if field.is_required()} | {
         "calls_captured": 7,
         "break_reasons": {"print": breaks},
     }

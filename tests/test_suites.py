@@ -74,11 +74,11 @@ def test_the_torchvision_catalog_has_every_classifier_and_segmenter():
 
 
 def test_the_small_suites_run_and_call_overhead_stays_out_of_the_mean(cli):
-    names = "softmax:3x5", "vhp:mlp", "python_lstm", "lstm", "emformer", "squeezenet1_1", "overhead:trivial"
+    names = "softmax:3x5", "vhp:mlp", "python_lstm", "lstm", "deepspeech", "squeezenet1_1", "overhead:trivial"
     outcome = cli("run", "--fast", "--backend", "eager", *(f"--model={name}" for name in names))
     rows = {row["name"]: row for row in outcome.rows}
     assert {name for name, row in rows.items() if row["status"] != "pass"} == {"lstm"}
     assert rows["lstm"]["status"] == "not_compiled"
     assert "over 5 timed" in outcome.stdout
     assert float(rows["overhead:trivial"]["overhead_us"]) > 0
-    assert float(rows["emformer"]["flops_per_s"]) > 0
+    assert float(rows["deepspeech"]["flops_per_s"]) > 0

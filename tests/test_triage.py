@@ -38,10 +38,10 @@ def test_a_failure_is_narrowed_to_its_operator_and_its_script_serves_a_bisection
     assert outcome.code == 0, outcome.stdout
     for finding in (
         "is deterministic",
-        "2.1 (Gate)",
+        "block.1 (Gate)",
         "the backend:",
         "it fails at 1 too",
-        "leave 2.1 uncompiled",
+        "leave block.1 uncompiled",
     ):
         assert finding in outcome.stdout
     (script,) = tmp_path.glob("run/triage/*/repro.py")
@@ -53,14 +53,18 @@ def test_a_failure_is_narrowed_to_its_operator_and_its_script_serves_a_bisection
 
 @ONLY_THIS_TORCH
 @pytest.mark.parametrize(
-    ("name", "findings"),
+    ("name", "backend", "findings"),
     [
-        ("lost_python_log", ["Dynamo: backend eager"]),
-        ("delay_line_buffer", ["Inductor:", "the post-grad pass reinplace_inplaceable_ops", "then passes"]),
+        ("lost_python_log", "aot_eager", ["Dynamo: backend eager"]),
+        (
+            "unit_gain_alias",
+            "inductor",
+            ["Inductor:", "the joint-graph pass constant_fold_uniform_value", "then passes"],
+        ),
     ],
 )
-def test_real_miscompilations_get_their_stage_and_a_script(cli, name, findings):
-    cli("run", "--accuracy", "--model", f"{REAL / name}.py:build")
+def test_real_miscompilations_get_their_stage_and_a_script(cli, name, backend, findings):
+    cli("run", "--accuracy", "--model", f"{REAL / name}.py:build", "--backend", backend)
     outcome = cli("triage", "run", name)
     assert outcome.code == 0, outcome.stdout
     assert [finding for finding in findings if finding not in outcome.stdout] == []

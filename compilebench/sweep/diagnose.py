@@ -41,7 +41,7 @@ def diagnose() -> Iterator[tuple[bool, str]]:
 
 
 def _suites(server: ForkServer) -> Iterator[tuple[bool, str]]:
-    """Suites that fail for one cause are one problem."""
+    """Suites that have one fix are one problem."""
     working, problems = [], {}
     for suite in map(installed, suite_names()):
         if why := missing(suite.catalog.default):
@@ -51,7 +51,7 @@ def _suites(server: ForkServer) -> Iterator[tuple[bool, str]]:
             server.ask(protocol.Import((suite,)))
             working.append(suite.name)
         except UserError as error:
-            problems[str(error).partition(": ")[2]] = str(error)
+            problems[str(error).rpartition("\n")[2]] = str(error)
     yield from ((False, problem) for problem in problems.values())
     if working:
         yield True, f"these suites import: {', '.join(working)}"

@@ -23,9 +23,11 @@ def find_submodule(search: Search, diagnosis: Diagnosis) -> None:
 
 def shrink_batch(search: Search, diagnosis: Diagnosis) -> None:
     whole = search.trail[0].result
-    size = whole.batch_size or whole.case.batch_size or 0
-    if search.narrow(search.smallest.configured(batch_size=less) for less in SMALL_BATCHES if less < size):
-        diagnosis.note(BATCH, f"it fails at {search.smallest.case.batch_size} too, down from {size}")
+    size = whole.batch_size or whole.case.batch_size  # which a crash does not report
+    smaller = (less for less in SMALL_BATCHES if not size or less < size)
+    if search.narrow(search.smallest.configured(batch_size=less) for less in smaller):
+        before = f", down from {size}" if size else ""
+        diagnosis.note(BATCH, f"it fails at {search.smallest.case.batch_size} too{before}")
 
 
 def find_operator(search: Search, diagnosis: Diagnosis) -> None:

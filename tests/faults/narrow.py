@@ -61,9 +61,19 @@ class Gate(nn.Module):
         return squashed + features
 
 
+class Gated(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.stem = nn.Linear(8, width)
+        self.block = nn.Sequential(nn.Linear(width, width), Gate())
+        self.head = nn.Linear(width, 4)
+
+    def forward(self, features):
+        return self.head(self.block(self.stem(features).tanh()))
+
+
 def gated(width=16):
-    block = nn.Sequential(nn.Linear(width, width), Gate())
-    return nn.Sequential(nn.Linear(8, width), nn.Tanh(), block, nn.Linear(width, 4)), (torch.randn(6, 8),)
+    return Gated(width), (torch.randn(6, 8),)
 
 
 def wider_gated():

@@ -107,7 +107,9 @@ def goes_wrong_late(gm, example_inputs):
 
 
 def logs_its_calls(gm, example_inputs):
-    """Writes down when its graph runs."""
+    """Writes down when its graph runs. It waits for the case beside it to start compiling."""
+    while not Path(os.environ["TICKS"], "compiling").exists():
+        time.sleep(0.01)
 
     def run(*args):
         with Path(os.environ["TICKS"], "timed").open("a") as file:

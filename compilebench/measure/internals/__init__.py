@@ -169,15 +169,17 @@ def capture(recompiles: int) -> Capture:
         autograd_captures=counters["compiled_autograd"]["captures"],
         autograd_compiles=counters["compiled_autograd"]["compiles"],
         cudagraph_skips=counters["inductor"]["cudagraph_skips"],
-        break_sites=_first_few(
-            f"{source_line(stop.user_stack[-1])}: {stop.reason.strip().partition(chr(10))[0]}"
-            for stop in graph_break_reasons
-            if stop.user_stack
-        ),
+        break_sites=_first_few(_site(stop) for stop in graph_break_reasons if stop.user_stack),
         failed_guards=_first_few(
             f"{code.co_name}: {reason}" for code, reasons in guard_failures.items() for reason in reasons
         ),
     )
+
+
+def _site(stop: Any) -> str:
+    frames = [frame for frame in stop.user_stack if "torch/nn/modules/" not in frame.filename]
+    reason = stop.reason.strip().partition("\n")[0]
+    return f"{source_line((frames or stop.user_stack)[-1])}: {reason}"
 
 
 def _first_few(texts: Iterable[str]) -> tuple[str, ...]:

@@ -110,10 +110,11 @@ class Wrong(Record):
 
     role: str
     name: str
-    call: int  # counted from 0
+    call: int  # counted from 0. The one after the last is the first, repeated
     # What shows it: its type and shape, values that must be equal, or a distance from eager's values.
     test: Literal["form", "exact", "rms", "worst"]
     tolerance: float = 0.0  # a distance that the wrong values are beyond, and right ones within
+    largest: float = 0.0  # if set, only values smaller than this were measured
 
 
 class Result(Record):

@@ -11,6 +11,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+torch.set_num_threads(1)  # test processes run side by side, and OpenMP's idle threads spin
 
 TESTS = Path(__file__).parent
 SMALL = TESTS / "models" / "small.py"

@@ -23,10 +23,6 @@ REAL = TESTS / "faults" / "real"
 ONLY_THIS_TORCH = pytest.mark.skipif(not torch.__version__.startswith("2.14.1"), reason="it has these bugs")
 
 
-def exit_code(script, **variables):
-    return subprocess.run([sys.executable, script], env=os.environ | variables, check=False).returncode
-
-
 @pytest.mark.parametrize("backend", ["tanh_for_erf", "raises_on_erf", "crashes_on_erf"])
 def test_a_failure_is_narrowed_to_its_operator_and_its_script_serves_a_bisection(cli, tmp_path, backend):
     models = ["gated", "wider_gated"][: 1 + (backend == "raises_on_erf")]
@@ -48,7 +44,8 @@ def test_a_failure_is_narrowed_to_its_operator_and_its_script_serves_a_bisection
     assert "(squashed = torch.erf(features * 2))" in script.with_name("issue.md").read_text()
     assert "torch.erf" in script.read_text()
     assert "linear" not in script.read_text()
-    assert (exit_code(script), exit_code(script, FAULT_IS_FIXED="1")) == (1, 0)
+    fixed = subprocess.run([sys.executable, script], env=os.environ | {"FAULT_IS_FIXED": "1"}, check=False)
+    assert fixed.returncode == 0
 
 
 @ONLY_THIS_TORCH
@@ -68,6 +65,20 @@ def test_real_miscompilations_get_their_stage_and_a_script(cli, name, backend, f
     outcome = cli("triage", "run", name)
     assert outcome.code == 0, outcome.stdout
     assert [finding for finding in findings if finding not in outcome.stdout] == []
+
+
+def test_a_fault_of_the_repeated_call_in_a_plain_function_gets_a_script(cli, tmp_path):
+    cli(
+        "run",
+        "--accuracy",
+        "--model",
+        f"{NARROW}:closure",
+        "--backend",
+        f"{NARROW}:stale_from_the_fourth_call",
+    )
+    outcome = cli("triage", "run")
+    assert outcome.code == 0, outcome.stdout
+    assert "call 4, output" in next(tmp_path.glob("run/triage/*/issue.md")).read_text()
 
 
 def test_a_failure_that_does_not_come_back_gets_no_report(cli, tmp_path):

@@ -168,6 +168,10 @@ class Pipeline:
             )
         except CallError as error:
             return self._raised(Status.FAIL_TO_RUN, error.cause, "a repeated call: ")
+        if again.wrong:
+            again = replace(
+                again, wrong=again.wrong.model_copy(update={"call": self._fields["calls_checked"]})
+            )
         self._fields["calls_checked"] += 1
         if again.status is Status.PASS:
             self._fields |= measured

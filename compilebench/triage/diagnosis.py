@@ -28,6 +28,7 @@ class Diagnosis:
     findings: dict[str, str] = field(default_factory=dict)
     cause: tuple[str, ...] = ()  # the stage, the step of it and the operator, as far as they are known
     script_output: str | None = None  # set once the script has been seen to fail
+    submodule_expression: str = ""
     workaround_code: str = ""
     log_tail: str = ""
 

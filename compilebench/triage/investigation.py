@@ -9,8 +9,8 @@ from typing import Protocol
 from compilebench import failures
 from compilebench.environment import Environment
 from compilebench.errors import UserError
-from compilebench.options import differences
-from compilebench.result import Result
+from compilebench.options import Settings, differences
+from compilebench.result import Result, Status
 from compilebench.runs.folder import Run, write_atomically
 from compilebench.sweep import sweep
 from compilebench.sweep.request import Request
@@ -24,6 +24,7 @@ from compilebench.views.repro import repro
 
 # The shares of the budget by which each part must end. The rest is for the workaround.
 SUBMODULE_SHARE, SEARCH_SHARE = 0.5, 0.75
+HANGS = 6  # timeouts that a budget must hold, to confirm one and run its script
 
 
 class Observer(Protocol):
@@ -41,7 +42,16 @@ def triage(run: Run, failed: list[Result], budget_s: float, observer: Observer) 
         for part in ([group] if group[0].status in failures.RAISED else [[result] for result in group])
     ]
     groups = [sorted(group, key=lambda result: result.elapsed_s or 0) for group in groups]
-    manifest, directory = run.manifest, run.manifest.directory
+    for directory in dict.fromkeys(run.manifest.origin(group[0].case).directory for group in groups):
+        there = [group for group in groups if run.manifest.origin(group[0].case).directory == directory]
+        yield from _triage_in(directory, run, there, budget_s, observer)
+
+
+def _triage_in(
+    directory: str, run: Run, groups: list[list[Result]], budget_s: float, observer: Observer
+) -> Iterator[Diagnosis]:
+    """A merged run's parts may have started in different directories."""
+    manifest, origin = run.manifest, run.manifest.origin(groups[0][0].case)
     if not Path(directory).is_dir():
         raise UserError(f"the run's paths start in {directory}, which is not here. Run the case again first.")
     chosen = {"only": tuple(group[0].case.id for group in groups), "shard": None}
@@ -54,7 +64,7 @@ def triage(run: Run, failed: list[Result], budget_s: float, observer: Observer) 
         environment = findings.environment
         then, now = (
             {"torch": of.torch_version, "CPU": of.cpu, **of.variables, **sources}
-            for of, sources in ((manifest.environment, manifest.sources), (environment, request.sources))
+            for of, sources in ((origin.environment, manifest.sources), (environment, request.sources))
         )
         observer.surveyed(environment, differences(then, now))
         planned = {item.case.id: item for item in request.plan(findings)[0]}
@@ -67,12 +77,10 @@ def triage(run: Run, failed: list[Result], budget_s: float, observer: Observer) 
         for number, (result, *alike) in enumerate(groups, 1):
             diagnosis = Diagnosis(result, run.triage(result.case), observer.found, alike)
             diagnosis.folder.mkdir(parents=True, exist_ok=True)
-            for name in (*script.FILES, issue.FILE):
-                (diagnosis.folder / name).unlink(missing_ok=True)
             observer.began(diagnosis, number, len(groups))
             prober = Prober(server, planned[result.case.id], options.settings, result.peak_rss_bytes or 0)
             steps = Steps(prober, diagnosis, budget_s, observer.working)
-            if search := steps.confirm(not options.settings.accuracy):
+            if search := steps.confirm(options.settings):
                 if search.trail[0].reached_compiler:
                     steps.pursue(
                         search, result.case.backend in findings.using_inductor, server.scratch, directory
@@ -93,10 +101,15 @@ class Steps:
         self._working = working
         self._began = time.monotonic()
 
-    def confirm(self, was_timed: bool) -> Search | None:
+    def confirm(self, settings: Settings) -> Search | None:
         diagnosis, search = self._diagnosis, None
+        needed = HANGS * settings.timeout
+        if diagnosis.result.status is Status.TIMEOUT and self._budget_s < needed:
+            advice = f"Pass --budget {needed:.0f}, or run the case with a shorter --timeout"
+            diagnosis.note(headings.CONFIRMED, f"not tried: each try takes {settings.timeout:g} s. {advice}")
+            return None
         with self._step(headings.CONFIRMED, "running it again", 1):
-            search, behaviour = confirm(self._prober, diagnosis.result, was_timed)
+            search, behaviour = confirm(self._prober, diagnosis.result, not settings.accuracy)
             diagnosis.note(headings.CONFIRMED, behaviour)
         if search:
             first = search.trail[0]
@@ -123,13 +136,15 @@ class Steps:
             place.shrink_batch(search, diagnosis)
         with self._step(headings.OPERATOR, "cutting the graph", SEARCH_SHARE):
             place.find_operator(search, diagnosis)
-        if backend:
+        # One pass proves no cure for a failure that comes and goes.
+        if backend and search.is_steady:
             with self._step(headings.CAUSE, "switching off the compiler's steps", SEARCH_SHARE):
                 step = stage.find_step(search, diagnosis, backend, uses_inductor)
         with self._step(headings.SCRIPT, "writing and running the script", 1):
             script.write(search, diagnosis, scratch, directory)
-        with self._step(headings.WORKAROUND, "trying workarounds", 1):
-            workaround.find(search, diagnosis, step, uses_inductor and backend not in stage.LADDER)
+        if search.is_steady:
+            with self._step(headings.WORKAROUND, "trying workarounds", 1):
+                workaround.find(search, diagnosis, step, uses_inductor and backend not in stage.LADDER)
 
     @contextlib.contextmanager
     def _step(self, heading: str, doing: str, share: float) -> Iterator[None]:

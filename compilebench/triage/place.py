@@ -9,14 +9,15 @@ SMALL_BATCHES = (1, 2)
 def find_submodule(search: Search, diagnosis: Diagnosis) -> None:
     """Go down a level at a time, trying small submodules first because they compile soonest."""
     whole = search.smallest
-    classes: dict[str, str] = search.prober.one(whole.cut(outline="modules")).learned or {}
+    classes: dict[str, tuple[str, str]] = search.prober.one(whole.cut(outline="modules")).learned or {}
     path = ""
     try:
         while search.narrow(whole.cut(module=child) for child in _children(path, list(classes))):
             path = search.smallest.probe.module
     finally:  # time may have run out on the way down
         if path:
-            diagnosis.note(PLACE, f"{path} ({classes[path]}), on the inputs that it received")
+            kind, diagnosis.submodule_expression = classes[path]
+            diagnosis.note(PLACE, f"{path} ({kind}), on the inputs that it received")
     if not path:
         diagnosis.note(PLACE, "the whole model" + (": no submodule fails alone" if classes else ""))
 

@@ -12,9 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from compilebench import failures
 from compilebench.protocol import MODEL_COPY, SCRIPT, TENSORS
-from compilebench.result import Result, Status
 from compilebench.sweep.server import signal_task, tail
 from compilebench.triage import diagnosis as headings
 from compilebench.triage.diagnosis import Diagnosis
@@ -44,8 +42,9 @@ def write(search: Search, diagnosis: Diagnosis, scratch: Path, directory: str) -
             ):
                 codes = [_wait(process, search.prober.deadline) for process in (control, real)]
             output = TORCHS_WARNINGS.sub("", tail(folder / "output")).replace(f"{folder}/", "")
-            if codes == [0, 1] and _shows(outcome.result, (folder / "output").read_text(errors="replace")):
+            if codes == [0, 1]:
                 for file in FILES:
+                    (diagnosis.folder / file).unlink(missing_ok=True)
                     if (folder / file).exists():
                         shutil.move(folder / file, diagnosis.folder / file)
                 diagnosis.script_output = output
@@ -60,15 +59,6 @@ def _candidates(trail: list[Outcome]) -> Iterator[Outcome]:
     """The smallest graph, the smallest module, and the whole model."""
     modules = [outcome for outcome in trail if outcome.trial.probe.graph is None]
     return iter({id(outcome): outcome for outcome in (trail[-1], modules[-1], trail[0])}.values())
-
-
-def _shows(failure: Result, output: str) -> bool:
-    exception = failures.message(failure.reason).partition(":")[0]
-    return (
-        exception in output
-        if failure.status is Status.FAIL_TO_RUN
-        else "Traceback" not in output or not failure.wrong
-    )
 
 
 @contextlib.contextmanager

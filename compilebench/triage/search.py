@@ -14,7 +14,7 @@ class Search:
     def __init__(self, prober: Prober, first: Outcome, is_steady: bool) -> None:
         self.prober = prober
         self.trail = [first]  # each shows the failure, with less than the one before
-        self._repeats = 1 if is_steady else 2
+        self.is_steady = is_steady
 
     @property
     def smallest(self) -> Trial:
@@ -27,7 +27,8 @@ class Search:
 
     def failing(self, trials: Iterable[Trial]) -> Outcome | None:
         """The first that fails in the same way. A failure that comes and goes gets a second chance."""
-        return self.prober.first((trial for trial in trials for _ in range(self._repeats)), self.is_same)
+        chances = range(1 if self.is_steady else 2)
+        return self.prober.first((trial for trial in trials for _ in chances), self.is_same)
 
     def narrow(self, trials: Iterable[Trial]) -> bool:
         if found := self.failing(trials):
@@ -58,15 +59,20 @@ def is_cured(outcome: Outcome) -> bool:
 
 def confirm(prober: Prober, original: Result, was_timed: bool) -> tuple[Search | None, str]:
     """The search to go on with, and how the failure behaves."""
-    statuses = {original.status, *original.attempts} - {Status.PASS}
+
+    def recurs(outcome: Outcome) -> bool:
+        if original.status is Status.FLAKY:
+            return outcome.result.status in original.attempts and not outcome.result
+        return symptom(outcome.result) == symptom(original)
+
     trial = Trial(original.case)
-    outcomes: list[Outcome] = []
-    # Only a timed run makes the many calls that some faults need.
-    for attempt in (trial, replace(trial, timed=was_timed)):
-        outcomes += prober.every([attempt] * CONFIRMATIONS)
-        failed = [outcome for outcome in outcomes if outcome.result.status in statuses]
-        if len(failed) == len(outcomes):
-            break
+    outcomes = prober.every([trial] * CONFIRMATIONS)
+    if not all(map(recurs, outcomes)):
+        # Only a timed run makes the many calls that some faults need.
+        more = prober.every([replace(trial, timed=was_timed)] * CONFIRMATIONS)
+        needs_timing = was_timed and all(map(recurs, more)) and not any(map(recurs, outcomes))
+        outcomes = more if needs_timing else outcomes + more
+    failed = list(filter(recurs, outcomes))
     count = f"{len(failed)} of {len(outcomes)} fresh processes"
     if not failed:
         return None, f"no: it failed so in {count}. The last gave {outcomes[-1].result}"

@@ -18,7 +18,7 @@ OPTIONS = (
 
 
 def find(search: Search, diagnosis: Diagnosis, step: tuple[str, str] | None, in_inductor: bool) -> None:
-    for trial, advice, code in _candidates(search, step, in_inductor):
+    for trial, advice, code in _candidates(search, diagnosis.submodule_expression, step, in_inductor):
         result = search.prober.one(replace(trial, timed=True)).result
         if result:
             speed = f"a speedup of {result.timing.speedup.value:.2f}x" if result.timing else "no timing"
@@ -29,11 +29,11 @@ def find(search: Search, diagnosis: Diagnosis, step: tuple[str, str] | None, in_
 
 
 def _candidates(
-    search: Search, step: tuple[str, str] | None, in_inductor: bool
+    search: Search, submodule: str, step: tuple[str, str] | None, in_inductor: bool
 ) -> Iterator[tuple[Trial, str, str]]:
     whole, smallest = search.trail[0].trial, search.smallest
     if path := smallest.probe.module:
-        code = f"part = model.get_submodule({path!r})\npart.forward = torch.compiler.disable(part.forward)"
+        code = f"part = {submodule}\npart.forward = torch.compiler.disable(part.forward)"
         yield whole.cut(uncompiled=path), f"leave {path} uncompiled", code
     if in_inductor:
         passes = [("disabled_passes", step[1].upper())] if step and step[0].endswith("passes") else []

@@ -87,3 +87,24 @@ def breaks_and_recompiles():
         return features * len(steps)
 
     return model, (torch.randn(4), [1]), (torch.randn(4), [1, 2])
+
+
+def stale_from_the_fourth_call(gm, example_inputs):
+    results = []
+
+    def run(*args):
+        results.append(gm(*args))
+        return results[:3][-1]
+
+    return run
+
+
+OFFSET = torch.randn(8)
+
+
+def closure():
+    layers = [nn.Linear(8, 8)]
+    return (lambda features, *, scale: {"scaled": layers[0](features + OFFSET) * scale}), {
+        "features": torch.randn(3, 8),
+        "scale": 2,
+    }

@@ -120,9 +120,10 @@ def logs_its_calls(gm, example_inputs):
 
 
 def ticks_while_compiling(gm, example_inputs):
-    """Takes 300 ticks of 10 ms, and writes down when each was."""
-    with Path(os.environ["TICKS"], "compiling").open("w") as file:
-        for _ in range(300):
-            time.sleep(0.01)
-            print(time.monotonic(), file=file)
+    """The first time, takes 300 ticks of 10 ms and writes down when each was."""
+    if not (log := Path(os.environ["TICKS"], "compiling")).exists():
+        with log.open("w") as file:
+            for _ in range(300):
+                time.sleep(0.01)
+                print(time.monotonic(), file=file)
     return gm.forward

@@ -40,7 +40,9 @@ class Difference:
         if not (found := self.deviation):
             return wrong(test="form" if self.ratio is None else "exact")
         between = min(math.sqrt(found.distance * limit * found.unit), found.distance / 2)
-        return wrong(test="worst" if found.is_worst_element else "rms", tolerance=between)
+        return wrong(
+            test="worst" if found.is_worst_element else "rms", tolerance=between, largest=found.largest
+        )
 
 
 @dataclass

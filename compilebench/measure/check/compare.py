@@ -28,6 +28,7 @@ class Deviation(NamedTuple):
     is_worst_element: bool  # else the two are root mean squares
     distance: float  # ours, as it is
     unit: float  # the distance that has a ratio of 1
+    largest: float  # if set, only values smaller than this were measured
 
 
 class Yardstick:
@@ -96,7 +97,8 @@ class Yardstick:
         shown = WORST if view == WORST else RMS
         size = 1.0 if self.is_zero() else self.size[band, shown] or 1.0
         ours, eager, unit = (float(of[band, shown]) for of in (distance, self._eager_error, self._unit()))
-        return Deviation(float(ratios.max()), ours / size, eager / size, shown == WORST, ours, unit)
+        largest = 2 * float(self.size[band, WORST]) if band else 0.0
+        return Deviation(float(ratios.max()), ours / size, eager / size, shown == WORST, ours, unit, largest)
 
     def resolution(self) -> float:
         """The relative error, across the whole tensor, that has a ratio of 1. Infinite for zeros."""

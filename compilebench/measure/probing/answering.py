@@ -38,13 +38,18 @@ def answer(
     running = case.model_copy(update=as_cut) if is_cut else case
     with contextlib.ExitStack() as stack:
 
-        def part() -> Workload:
+        def whole() -> Workload:
             devices.seed_everything(case.seed)
-            return _cut(stack.enter_context(prepared(build(), case)), case, probe)
+            return stack.enter_context(prepared(build(), case))
+
+        def part() -> Workload:
+            return _cut(whole(), case, probe)
 
         if probe.script:
+            built = whole()
+            place = submodules.expression(built.model, probe.module)
             try:
-                writing.write(*probe.script, part(), running, task)
+                writing.write(*probe.script, _cut(built, case, probe), place, running, task)
             except UnwritableError as error:
                 return Result(case=case, status=Status.SKIPPED, reason=str(error))
         elif probe.outline:

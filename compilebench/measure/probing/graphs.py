@@ -50,6 +50,8 @@ def sliced(workload: Workload, case: Case, index: int, start: int, stop: int) ->
     graph = fx.Graph()
     fed = [node for node in needed if node.op != "get_attr"]
     copies = {node: graph.placeholder(_input_name(node)) for node in fed}
+    for placeholder in copies.values():
+        placeholder.target = placeholder.name  # which, unlike the name asked for, is unique
     for node in (*(node for node in needed if node.op == "get_attr"), *kept):
         copies[node] = graph.node_copy(node, copies.__getitem__)
         copies[node].meta = {}

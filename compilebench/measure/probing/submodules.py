@@ -10,6 +10,7 @@ from compilebench.case import Case
 from compilebench.measure.check import inputs
 from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.walk import walk
+from compilebench.measure.probing.expressions import within
 from compilebench.measure.probing.replaying import replay
 from compilebench.measure.workload import Call, Workload
 
@@ -22,14 +23,18 @@ def by_path(model: object) -> dict[str, nn.Module]:
     }
 
 
-def outline(workload: Workload, case: Case) -> dict[str, str]:
-    """The class of each submodule that is called, by its path, in the order of the calls."""
+def expression(model: object, path: str) -> str:
+    return within("model", path and f".{path}", model)
+
+
+def outline(workload: Workload, case: Case) -> dict[str, tuple[str, str]]:
+    """Each submodule that is called, by its path and in the order of the calls: its class and expression."""
     paths = {id(module): path for path, module in by_path(workload.model).items()}
-    called: dict[str, str] = {}
+    called: dict[str, tuple[str, str]] = {}
 
     def note(module: nn.Module, call: Call, number: int) -> None:
-        if id(module) in paths:
-            called.setdefault(paths[id(module)], type(module).__name__)
+        if (path := paths.get(id(module))) and path not in called:
+            called[path] = type(module).__name__, expression(workload.model, path)
 
     _watch(workload, case, note)
     return called

@@ -12,7 +12,7 @@ import jinja2
 import torch
 from torch import fx
 
-from compilebench import protocol
+from compilebench import failures, protocol
 from compilebench.case import AOT_INDUCTOR, EXPORT_BACKENDS, Case
 from compilebench.environment import result_variables
 from compilebench.measure import configuring, internals
@@ -30,14 +30,20 @@ from compilebench.measure.workload import Workload
 from compilebench.protocol import MODEL_COPY, SCRIPT, TENSORS
 from compilebench.result import Result, Status
 from compilebench.target import Target
+from compilebench.text import redact
 
 BEFORE_PYTHON_STARTS = ("PYTHON", "LD_", "GLIBC_", "MALLOC_")  # variables that a script cannot set for itself
+OPENING = re.compile(r"[^#<]{0,60}")  # of a reason's gist: the part that is there whatever the sizes
 FREED = re.compile(r";  [\w =]+ = None$", re.MULTILINE)
 
 
-def write(folder: Path, failure: Result, workload: Workload, case: Case, task: protocol.Measure) -> None:
+def write(
+    folder: Path, failure: Result, workload: Workload, place: str, case: Case, task: protocol.Measure
+) -> None:
+    """`place` is the expression for the workload's model within the whole one."""
     lanes = Checker(partial(Lanes, case, workload, None), Shared()).lanes
-    calls = lanes.workload.calls[: failure.wrong.call + 1 if failure.wrong else None]
+    order = [*range(len(lanes.workload.calls)), 0][: failure.wrong.call + 1 if failure.wrong else None]
+    calls = [lanes.workload.calls[index] for index in order]
     is_graph = bool(task.probe and task.probe.graph is not None)
     target = None if is_graph else Target.parse(task.entry.build)
     literals = Literals(target.module_name if target else "")
@@ -45,7 +51,8 @@ def write(folder: Path, failure: Result, workload: Workload, case: Case, task: p
     if is_graph:
         values |= {"graph": _graph_source(workload.model, literals), "model": "Graph()"}
     elif task.entry.build:
-        values |= _users_model(task, target, literals, folder)
+        _build_users_model(task, target, literals, folder)
+        values |= {"model": place, "source": target and MODEL_COPY}
     else:
         values["model"] = literals(workload.model)
     values["calls"] = [literals(tuple(call)) for call in calls]
@@ -53,13 +60,15 @@ def write(folder: Path, failure: Result, workload: Workload, case: Case, task: p
         for tensors, dim in inputs.varying_dimensions(lanes.workload.calls):
             marked = (tensor for index, tensor in tensors.items() if index < len(calls))
             literals.statements += [internals.MARK_DYNAMIC.format(literals(t), dim) for t in marked]
-    values["backward"] = _upstream_gradients(lanes, len(calls), literals) if case.training else []
+    if case.training:
+        functions = _upstream_gradients(lanes, len(calls), literals)
+        values["backward"] = [functions[index] for index in order]
     if failure.wrong:
         values["wrong"] = failure.wrong
         values["look"] = expressions.of_wrong(failure.wrong, workload.model, calls[-1])
     values |= _settings(case, lanes, literals)
-    if task.case.checkout:
-        values["path"] = task.case.checkout
+    values["paths"] = _users_folders(task.case, target)
+    values["exception"] = OPENING.findall(failures.gist(failure.reason))[0].strip()
     values["isolated"] = failure.status in (Status.CRASH, Status.TIMEOUT) and task.settings.timeout
     template = resources.files(__package__).joinpath("templates/repro.py.jinja").read_text()
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
@@ -67,6 +76,8 @@ def write(folder: Path, failure: Result, workload: Workload, case: Case, task: p
     script = environment.from_string(template).render(
         **values, literals=literals, tensors=TENSORS, body="\n".join(literals.statements)
     )
+    if redact(script) != script:
+        raise UnwritableError("it would hold a secret from the environment")
     (folder / TENSORS).write_bytes(literals.data)
     (folder / SCRIPT).write_text(script, encoding="utf-8")
 
@@ -82,21 +93,22 @@ def _graph_source(module: Any, literals: Literals) -> str:
     return "\n".join([*names, *["", ""] * bool(names), *lines])
 
 
-def _users_model(
+def _users_folders(case: Case, target: Target | None) -> list[str]:
+    """Those from which the case imported code that is not installed."""
+    names = [name for name in list(sys.modules) if is_users(name) and not name.startswith("compilebench")]
+    files = [Path(file) for name in names if (file := getattr(sys.modules[name], "__file__", None))]
+    folders = dict.fromkeys([*([target.path.parent] if target else ()), Path.cwd()])
+    used = [str(folder) for folder in folders if any(file.is_relative_to(folder) for file in files)]
+    return [*used, case.checkout] if case.checkout else used
+
+
+def _build_users_model(
     task: protocol.Measure, target: Target | None, literals: Literals, folder: Path
-) -> dict[str, Any]:
-    """Made by the user's own function, which may use closures and local classes."""
-    case, values = task.case, {}
+) -> None:
+    """With the user's own function, which may use closures and local classes."""
+    case = task.case
     if target:
         shutil.copyfile(target.path, folder / MODEL_COPY)
-        values["source"] = MODEL_COPY
-        files = (
-            getattr(module, "__file__", None)
-            for name, module in list(sys.modules.items())
-            if is_users(name) and not name.startswith("compilebench")
-        )
-        if any(file and Path(file).is_relative_to(target.path.parent) for file in files):
-            values["path"] = str(target.path.parent)  # it imports its neighbours
         function = f"source.{target.attribute}"
     else:
         module, _, name = task.entry.build.partition(":")
@@ -108,13 +120,11 @@ def _users_model(
     conversions += ["memory_format=torch.channels_last"] * case.channels_last
     converted = f".to({', '.join(conversions)})" if conversions else ""
     literals.statements += [
-        "seed()",
+        *["seed()"] * (not target),  # a file is seeded before it is loaded
         f"model = {function}({arguments})[0]",
         "if isinstance(model, torch.nn.Module):",
         f"    model{converted}.train({case.training})",
     ]
-    path = task.probe.module if task.probe else ""
-    return values | {"model": expressions.within("model", path and f".{path}")}
 
 
 def _upstream_gradients(lanes: Lanes, count: int, literals: Literals) -> list[str]:

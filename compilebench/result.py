@@ -115,6 +115,7 @@ class Wrong(Record):
     test: Literal["form", "exact", "rms", "worst"]
     tolerance: float = 0.0  # a distance that the wrong values are beyond, and right ones within
     largest: float = 0.0  # if set, only values smaller than this were measured
+    calmed: bool = False  # it showed only with the biases of the model's norms raised
 
 
 class Result(Record):

@@ -16,7 +16,7 @@ from compilebench import protocol
 from compilebench.case import Case
 from compilebench.measure import devices, flops, internals
 from compilebench.measure.backends import Backend
-from compilebench.measure.check import inputs
+from compilebench.measure.check import calming, inputs
 from compilebench.measure.check.checker import Checker, Verdict
 from compilebench.measure.check.fingerprint import digest, fingerprint
 from compilebench.measure.check.lanes import CallError, Lanes
@@ -166,6 +166,10 @@ class Pipeline:
             again = checker.verdict(
                 checker.lanes.compiled(compilation, calls=1), "call 1 repeated at the end"
             )
+            if again.status is Status.PASS and self._may_calm(checker.lanes):
+                calm = calming.look_again(checker.lanes, verdict, compilation, self._host.fits)
+                if calm:
+                    return self._judged(calm)
         except CallError as error:
             return self._raised(Status.FAIL_TO_RUN, error.cause, "a repeated call: ")
         if again.wrong:
@@ -178,6 +182,11 @@ class Pipeline:
             self._trace_compiler(checker.lanes, compilation, capture, measured.get("timing"))
         worse = verdict if again.status is Status.PASS else again
         return self._judged(replace(worse, error_ratio=max(verdict.error_ratio, again.error_ratio)))
+
+    def _may_calm(self, lanes: Lanes) -> bool:
+        """An export, or another rank, has weights of its own."""
+        is_plain = not self._case.ddp and not isinstance(self._backend, Exporter)
+        return self._case.training and is_plain and can_rewind((lanes.workload.model, lanes.workload.calls))
 
     def _measure(self, checker: Checker, compilation: Compilation) -> dict[str, Any]:
         uses_up_inputs = any(key.role is Role.INPUT for key in checker.baseline.changed[0])

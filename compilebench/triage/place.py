@@ -1,19 +1,25 @@
 """Where in the model a failure lies: the submodule, the batch and the operator."""
 
+from collections import Counter
+from itertools import pairwise
+
 from compilebench.triage.diagnosis import BATCH, OPERATOR, PLACE, Diagnosis
 from compilebench.triage.search import Search
 
 SMALL_BATCHES = (1, 2)
+MOST_LEAVES = 12
 
 
 def find_submodule(search: Search, diagnosis: Diagnosis) -> None:
-    """Go down a level at a time, trying small submodules first because they compile soonest."""
+    """Try a leaf of each class, which is quick. Then go down a level at a time, small children first."""
     whole = search.smallest
     classes: dict[str, tuple[str, str]] = search.prober.one(whole.cut(outline="modules")).learned or {}
-    path = ""
+    path, leaves = "", _one_leaf_of_each_class({path: kind for path, (kind, _) in classes.items()})
     try:
-        while search.narrow(whole.cut(module=child) for child in _children(path, list(classes))):
+        candidates = [*leaves, *(child for child in _children(path, list(classes)) if child not in leaves)]
+        while search.narrow(whole.cut(module=candidate) for candidate in candidates):
             path = search.smallest.probe.module
+            candidates = [child for child in _children(path, list(classes)) if child not in leaves]
     finally:  # time may have run out on the way down
         if path:
             kind, diagnosis.submodule_expression = classes[path]
@@ -46,6 +52,15 @@ def find_operator(search: Search, diagnosis: Diagnosis) -> None:
     diagnosis.cause += (name,)
     diagnosis.note(OPERATOR, f"{name}, at {source}" if source else name)
     search.least(range(stop - 1, -1, -1), lambda start: graph.cut(operators=(start, stop)))
+
+
+def _one_leaf_of_each_class(classes: dict[str, str]) -> list[str]:
+    """The rarest first: a layer that a model is full of is one that compilers are tested on."""
+    ordered = sorted(classes)
+    parents = {path for path, following in pairwise(ordered) if _is_within(following, path)}
+    first = {kind: path for path, kind in reversed(classes.items()) if path not in parents}
+    counts = Counter(classes.values())
+    return sorted(first.values(), key=lambda path: counts[classes[path]])[:MOST_LEAVES]
 
 
 def _children(parent: str, paths: list[str]) -> list[str]:

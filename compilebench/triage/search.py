@@ -66,7 +66,17 @@ def confirm(prober: Prober, original: Result, was_timed: bool) -> tuple[Search |
         return symptom(outcome.result) == symptom(original)
 
     trial = Trial(original.case)
-    outcomes = prober.every([trial] * CONFIRMATIONS)
+    outcomes = prober.every([trial] * (1 if original.wrong else CONFIRMATIONS))
+    if original.wrong:
+        first = outcomes[0].result
+        if recurs(outcomes[0]) and (first.compiled_digest, first.reason) == (
+            original.compiled_digest,
+            original.reason,
+        ):
+            return Search(
+                prober, outcomes[0], True
+            ), "a fresh process gave the very same bits, so it is deterministic"
+        outcomes.append(prober.one(trial))
     if not all(map(recurs, outcomes)):
         # Only a timed run makes the many calls that some faults need.
         more = prober.every([replace(trial, timed=was_timed)] * CONFIRMATIONS)

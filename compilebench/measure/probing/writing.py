@@ -41,6 +41,8 @@ def write(
     folder: Path, failure: Result, workload: Workload, place: str, case: Case, task: protocol.Measure
 ) -> None:
     """`place` is the expression for the workload's model within the whole one."""
+    if failure.wrong and failure.wrong.calmed:
+        raise UnwritableError("with the model's own weights, the fault is lost in rounding")
     lanes = Checker(partial(Lanes, case, workload, None), Shared()).lanes
     order = [*range(len(lanes.workload.calls)), 0][: failure.wrong.call + 1 if failure.wrong else None]
     calls = [lanes.workload.calls[index] for index in order]

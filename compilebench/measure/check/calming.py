@@ -1,0 +1,67 @@
+"""A second look at gradients that tipped ReLUs have made too noisy to show a fault.
+
+In a deep, freshly initialised network, rounding alone tips enough ReLUs to move every gradient by several
+percent. With the biases of its norms raised, next to none is near its kink. Weights are inputs of a
+compiled training step, so the same program runs on these.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from compilebench.measure import internals
+from compilebench.measure.check.checker import Checker, Fits, Verdict
+from compilebench.measure.check.lanes import CallError, Lanes
+from compilebench.measure.check.observe import Observation, Role
+from compilebench.measure.check.snapshot import rewinding
+from compilebench.measure.check.tensors import Copier
+from compilebench.measure.check.walk import walk
+from compilebench.measure.compiling import Compilation
+from compilebench.measure.sharing import Shared
+from compilebench.result import Status
+
+BLUNT = 0.01  # the sensitivity beyond which a second look is taken
+SHIFT = 4  # standard deviations
+CAUTION = 3  # on the limit, since these are not weights that anyone chose
+CALL = "call 1 with the norms' biases raised"
+
+
+class _CalmLanes(Lanes):
+    def _call(self, *args: Any) -> Observation:
+        """Without its ReLU, a bias has a gradient that cancels to nothing, so vectors are left out."""
+        return {
+            key: seen
+            for key, seen in super()._call(*args).items()
+            if key.role in (Role.OUTPUT, Role.INPUT)
+            or (key.role is Role.GRADIENT and seen.values is not None and seen.values.dim() > 1)
+        }
+
+
+def look_again(lanes: Lanes, verdict: Verdict, compilation: Compilation, fits: Fits) -> Verdict | None:
+    """The verdict on the calmed model, if that is a failure."""
+    model = lanes.workload.model
+    norms = [
+        item
+        for _, item in walk(model)
+        if isinstance(item, internals.BatchNorm | nn.GroupNorm) and item.bias is not None
+    ]
+    if not norms or (verdict.sensitivity or 0) < BLUNT or lanes.precision != torch.float32:
+        return None
+    case = lanes.case.model_copy(update={"dynamic": False, "dynamic_batch_only": False})
+    first_call = replace(lanes.workload, calls=lanes.workload.calls[:1], varied=True)
+    with rewinding([norm.bias for norm in norms], Copier()):
+        for norm in norms:
+            norm.bias.detach().add_(SHIFT * norm.weight.detach().abs())
+        try:
+            checker = Checker(partial(_CalmLanes, case, first_call, None), Shared())
+        except CallError:  # eager refuses these weights
+            return None
+        checker.establish(fits)
+        checker.baseline.limit *= CAUTION
+        found = checker.verdict(checker.lanes.compiled(compilation), CALL)
+    if found.status is not Status.FAIL_ACCURACY or not found.wrong:
+        return None
+    return replace(found, wrong=found.wrong.model_copy(update={"calmed": True}), notes=verdict.notes)

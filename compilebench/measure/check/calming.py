@@ -21,12 +21,11 @@ from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.walk import walk
 from compilebench.measure.compiling import Compilation
 from compilebench.measure.sharing import Shared
-from compilebench.result import Status
 
 BLUNT = 0.01  # the sensitivity beyond which a second look is taken
 SHIFT = 4  # standard deviations
-CAUTION = 3  # on the limit, since these are not weights that anyone chose
-CALL = "call 1 with the norms' biases raised"
+CAUTION = 10  # on the limit, since these are not weights that anyone chose
+CALLS = 2  # all must fail: a ReLU that still tips does so on one
 
 
 class _CalmLanes(Lanes):
@@ -51,17 +50,22 @@ def look_again(lanes: Lanes, verdict: Verdict, compilation: Compilation, fits: F
     if not norms or (verdict.sensitivity or 0) < BLUNT or lanes.precision != torch.float32:
         return None
     case = lanes.case.model_copy(update={"dynamic": False, "dynamic_batch_only": False})
-    first_call = replace(lanes.workload, calls=lanes.workload.calls[:1], varied=True)
+    failures = []
     with rewinding([norm.bias for norm in norms], Copier()):
         for norm in norms:
             norm.bias.detach().add_(SHIFT * norm.weight.detach().abs())
-        try:
-            checker = Checker(partial(_CalmLanes, case, first_call, None), Shared())
-        except CallError:  # eager refuses these weights
-            return None
-        checker.establish(fits)
-        checker.baseline.limit *= CAUTION
-        found = checker.verdict(checker.lanes.compiled(compilation), CALL)
-    if found.status is not Status.FAIL_ACCURACY or not found.wrong:
-        return None
-    return replace(found, wrong=found.wrong.model_copy(update={"calmed": True}), notes=verdict.notes)
+        for number, call in enumerate(lanes.workload.calls[:CALLS], 1):
+            alone = replace(lanes.workload, calls=(call,), varied=True)
+            try:
+                checker = Checker(partial(_CalmLanes, case, alone, None), Shared())
+            except CallError:  # eager refuses these weights
+                return None
+            checker.establish(fits)
+            checker.baseline.limit *= CAUTION
+            trace = checker.lanes.compiled(compilation)
+            found = checker.verdict(trace, f"call {number} with the norms' biases raised")
+            if not found.wrong:
+                return None
+            wrong = found.wrong.model_copy(update={"calmed": True})
+            failures.append(replace(found, wrong=wrong, notes=verdict.notes))
+    return failures[0]

@@ -58,7 +58,7 @@ def test_the_wheel_holds_everything_and_does_not_depend_on_torch(tmp_path):
         packed = set(wheel.namelist())
         metadata = wheel.read(next(name for name in packed if name.endswith("METADATA"))).decode()
     for folder, package in (("compilebench", "compilebench"), ("suites", "compilebench_suites")):
-        files = (file for file in (root / folder).rglob("*") if file.suffix in (".py", ".toml"))
+        files = (file for file in (root / folder).rglob("*") if file.suffix in (".py", ".toml", ".jinja"))
         assert {f"{package}/{file.relative_to(root / folder)}" for file in files} <= packed
     required = [
         line for line in metadata.splitlines() if line.startswith("Requires-Dist") and "extra" not in line

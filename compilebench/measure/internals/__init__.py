@@ -171,7 +171,9 @@ def capture(recompiles: int) -> Capture:
         cudagraph_skips=counters["inductor"]["cudagraph_skips"],
         break_sites=_first_few(_site(stop) for stop in graph_break_reasons if stop.user_stack),
         failed_guards=_first_few(
-            f"{code.co_name}: {reason}" for code, reasons in guard_failures.items() for reason in reasons
+            f"{code.co_name}: {reason.partition(' # ')[0]}"
+            for code, reasons in guard_failures.items()
+            for reason in reasons
         ),
     )
 

@@ -1,5 +1,6 @@
 """Starts a case's other ranks, and turns the end of any of them into the case's result."""
 
+import contextlib
 import multiprocessing
 import os
 import threading
@@ -57,8 +58,9 @@ class Team:
     def _watch(self, on_loss: Callable[[Loss], None]) -> None:
         ended = wait([process.sentinel for process in self._ranks])
         self._lost.set()
-        if self._last_words.poll():
-            return on_loss(self._last_words.recv())
+        with contextlib.suppress(EOFError):  # every rank that could speak is gone
+            if self._last_words.poll():
+                return on_loss(self._last_words.recv())
         rank, process = next(item for item in enumerate(self._ranks, 1) if item[1].sentinel in ended)
         process.join()
         return on_loss((Status.CRASH, f"rank {rank} {death(process.exitcode)}"))

@@ -148,6 +148,11 @@ class Case(Record):
         return self.dynamic or self.dynamic_batch_only
 
     @property
+    def static(self) -> "Case":
+        """The same case, with no calls at other shapes."""
+        return self.model_copy(update={"dynamic": False, "dynamic_batch_only": False})
+
+    @property
     def options(self) -> list[str]:
         """Each KEY=VALUE of --config."""
         return shlex.split(self.config)

@@ -49,7 +49,6 @@ def look_again(lanes: Lanes, verdict: Verdict, compilation: Compilation, fits: F
     ]
     if not norms or (verdict.sensitivity or 0) < BLUNT or lanes.precision != torch.float32:
         return None
-    case = lanes.case.model_copy(update={"dynamic": False, "dynamic_batch_only": False})
     failures = []
     with rewinding([norm.bias for norm in norms], Copier()):
         for norm in norms:
@@ -57,7 +56,7 @@ def look_again(lanes: Lanes, verdict: Verdict, compilation: Compilation, fits: F
         for number, call in enumerate(lanes.workload.calls[:CALLS], 1):
             alone = replace(lanes.workload, calls=(call,), varied=True)
             try:
-                checker = Checker(partial(_CalmLanes, case, alone, None), Shared())
+                checker = Checker(partial(_CalmLanes, lanes.case.static, alone, None), Shared())
             except CallError:  # eager refuses these weights
                 return None
             checker.establish(fits)

@@ -74,11 +74,9 @@ def _capture(workload: Workload, case: Case, with_inputs: int | None = None) -> 
             def copy(tensor: torch.Tensor) -> torch.Tensor:
                 if not isinstance(tensor, torch.nn.Parameter):
                     return copier(tensor)
-                return (
-                    parameters[id(tensor)]
-                    if id(tensor) in parameters
-                    else parameters.setdefault(id(tensor), copier(tensor))
-                )
+                if id(tensor) not in parameters:
+                    parameters[id(tensor)] = copier(tensor)
+                return parameters[id(tensor)]
 
             if is_wanted:
                 captured.calls.append(internals.tree_map_only(torch.Tensor, copy, values))

@@ -13,8 +13,7 @@ from compilebench.measure.workload import Workload
 
 def replay(workload: Workload, case: Case, run: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
     """`run` is given the model, and returns what to call. A part adds other shapes for itself."""
-    static = case.model_copy(update={"dynamic": False, "dynamic_batch_only": False})
-    lanes = Lanes(static, workload, None, frozenset({INPUT_GRADIENTS}))
+    lanes = Lanes(case.static, workload, None, frozenset({INPUT_GRADIENTS}))
     with lanes.open(Copier(), compiled=False) as opened, autocasting(lanes.case):
         function = run(opened.model)
         for call in opened.calls:

@@ -49,7 +49,7 @@ def write(
     is_graph = bool(task.probe and task.probe.graph is not None)
     target = None if is_graph else Target.parse(task.entry.build)
     literals = Literals(target.module_name if target else "")
-    values: dict[str, Any] = {"case": case, "failure": failure, "graph": "", "source": None}
+    values: dict[str, Any] = {"case": case, "graph": "", "source": None}
     if is_graph:
         values |= {"graph": _graph_source(workload.model, literals), "model": "Graph()"}
     elif task.entry.build:

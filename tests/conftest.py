@@ -54,6 +54,16 @@ def invoke(folder, *args, **variables):
     return Outcome(done.returncode, done.stdout, done.stderr, folder / "run")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_home(tmp_path_factory):
+    """One for all the test processes, so that the toolchain is prepared once, and not in the user's home."""
+    base = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        yield
+
+
 @pytest.fixture
 def cli(tmp_path):
     return lambda *args, **variables: invoke(tmp_path, *args, **variables)

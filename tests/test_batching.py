@@ -1,18 +1,25 @@
 """Batched C++ builds, and the edit-and-check loop."""
 
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 import torch
 from conftest import PLANTED, TESTS, invoke
 
 from compilebench.case import Case
 from compilebench.environment import Environment
-from compilebench.measure import batching
+from compilebench.measure import batching, staleness
 from compilebench.measure.internals import cpp
 from compilebench.options import Settings
 from compilebench.result import Result, Status
 from compilebench.runs import folder
 from compilebench.sweep.attempts import Attempts
-from compilebench.sweep.kept_cache import kept_cache
+from compilebench.sweep.kept_cache import MOST_TOOLCHAINS, kept_cache, kept_toolchain
 
 # Four kernels, and a backend that edits one of Inductor's lowerings and records what it computes.
 SOURCE = """
@@ -106,16 +113,53 @@ def test_a_timed_run_never_batches():
     assert not Attempts(Settings()).may_batch
 
 
-def test_an_edited_header_empties_the_kept_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    (header := tmp_path / "torch" / "include" / "vec.h").parent.mkdir(parents=True)
-    header.touch()
-    environment = Environment.model_construct(torch_path=str(tmp_path / "torch"), compiler="g++")
+@pytest.fixture
+def environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    (tmp_path / "torch" / "include").mkdir(parents=True)
+    (tmp_path / "torch" / "include" / "vec.h").touch()
+    return Environment.model_construct(
+        torch_path=str(tmp_path / "torch"), compiler="g++", cpu="one", executable="python", variables={}
+    )
+
+
+def test_an_edited_header_empties_the_kept_cache(tmp_path, environment):
     (before := kept_cache(environment)).mkdir(parents=True)
     assert kept_cache(environment) == before
-    header.rename(header.with_name("other.h"))
+    (tmp_path / "torch" / "include" / "vec.h").rename(tmp_path / "torch" / "include" / "other.h")
     assert kept_cache(environment) != before
     assert not before.exists()
+
+
+def test_a_prepared_toolchain_is_kept_for_the_same_machine_and_headers(tmp_path, environment):
+    def was_kept(**changes):
+        folder = Path(tempfile.mkdtemp(dir=tmp_path), "toolchain")
+        with kept_toolchain(environment.model_copy(update=changes), folder):
+            found = (folder / "header").exists()
+            folder.mkdir(exist_ok=True)
+            (folder / "header").touch()
+        return found
+
+    assert [was_kept(), was_kept(), was_kept(cpu="two"), was_kept(compiler="clang")] == [0, 1, 0, 0]
+    (tmp_path / "torch" / "include" / "new.h").touch()
+    assert [was_kept(), was_kept()] == [0, 1]
+    assert len(list(tmp_path.glob("home/compilebench/toolchains/*"))) == MOST_TOOLCHAINS
+    shutil.rmtree(tmp_path / "home")
+    (tmp_path / "home").touch()  # so that nothing can be written there
+    assert [was_kept(), was_kept()] == [0, 0]
+
+
+def test_an_edited_library_outdates_kept_references_and_an_edited_compiler_does_not(tmp_path, monkeypatch):
+    def outdates(name):
+        (file := tmp_path / "site-packages" / f"{name}.py").parent.mkdir(exist_ok=True)
+        file.touch()
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(__file__=str(file)))
+        before = staleness.eager_code()
+        os.utime(file, (0, 0))
+        return staleness.eager_code() != before
+
+    assert outdates("a_library")
+    assert not outdates("torch._inductor.a_pass")
 
 
 def test_max_failures_stops_early_and_rerun_failed_takes_the_rest(cli, tmp_path):

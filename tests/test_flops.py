@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
@@ -6,6 +8,7 @@ from compilebench.case import Case
 from compilebench.measure import flops
 from compilebench.measure.check.lanes import Lanes
 from compilebench.measure.check.script import prepared
+from compilebench.measure.pipeline import Host, Pipeline, Wanted
 from compilebench.measure.workload import Workload
 from compilebench.suite import installed
 from compilebench_suites.torchvision import loader
@@ -14,7 +17,7 @@ from compilebench_suites.torchvision import loader
 def count(model, *inputs, mode="inference"):
     case = Case(suite="s", name="m", mode=mode)
     with prepared(Workload.of(model, [inputs]), case) as workload:
-        return flops.count(Lanes(case, workload, None, frozenset()))
+        return flops.Tally().work(Lanes(case, workload, None, frozenset()))
 
 
 def test_resnet18_has_its_published_size():
@@ -44,3 +47,18 @@ def test_a_training_step_costs_three_forward_passes():
 def test_a_forward_pass_that_differentiates_is_counted(x):
     layer = nn.Linear(8, 3).requires_grad_(False)
     assert count(torch.func.grad(lambda data: layer(data).tanh().sum()), x).flops == 2 * (2 * 4 * 8 * 3)
+
+
+@pytest.mark.parametrize(
+    ("layer", "steps"),
+    [
+        (nn.Sequential(nn.Conv1d(6, 6, 3, groups=6), nn.Linear(6, 4)), 0),
+        (nn.Sequential(nn.Linear(8, 8), nn.LSTM(8, 10)), 0),
+        (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1),  # which is one operator unless told
+    ],
+)
+def test_a_catalog_model_is_counted_while_its_reference_runs(layer, steps):
+    workload = Workload.drawn(layer, lambda: torch.randn(2, 6, 8), 2)
+    with mock.patch.object(Lanes, "step_under", autospec=True, side_effect=Lanes.step_under) as step:
+        result = Pipeline(Case(suite="s", name="m"), lambda: workload, "eager", Wanted(), Host()).run()
+    assert (result.work, step.call_count) == (count(layer, torch.randn(2, 6, 8)), steps)

@@ -8,10 +8,11 @@ from compilebench import check
 from compilebench.case import Case
 from compilebench.measure.check import arithmetic
 from compilebench.measure.pipeline import Host, Pipeline, Wanted
+from compilebench.measure.sharing import Kept, Shared
 from compilebench.measure.workload import Workload
 
 
-def catalog_verdict(backend, wide_calls):
+def catalog_verdict(backend, wide_calls, host=None, seed=0):
     def build():
         layers = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64))
         count = wide_calls.__iadd__  # a list that the model held would be rewound with it
@@ -23,7 +24,8 @@ def catalog_verdict(backend, wide_calls):
 
         return Workload.drawn(model, lambda: torch.randn(16, 64), 16)
 
-    return Pipeline(Case(suite="s", name="m", dtype="float32"), build, backend, Wanted(), Host()).run()
+    case = Case(suite="s", name="m", dtype="float32", seed=seed)
+    return Pipeline(case, build, backend, Wanted(), host or Host()).run()
 
 
 def off_on_third_call(error):
@@ -41,6 +43,91 @@ def test_later_calls_get_a_reference_only_when_it_could_matter():
     assert (close.status, len(calls)) == ("pass", 4)
     wrong = catalog_verdict(off_on_third_call(2 * sound.sensitivity), [])
     assert wrong.reason.startswith("call 3, output")
+
+
+def training_verdict(backend, activation=nn.Tanh):
+    """Also how many calls ran in float64. The first bias, before a norm, has a gradient of zero."""
+    wide_calls = []
+    count = wide_calls.__iadd__
+
+    class Net(nn.Sequential):
+        def forward(self, x):
+            if x.dtype == torch.float64:
+                count([1])
+            return super().forward(x)
+
+    def build():
+        model = Net(nn.Linear(64, 64), nn.BatchNorm1d(64), activation(), nn.Linear(64, 64))
+        return Workload.drawn(model, lambda: torch.randn(32, 64), 32)
+
+    case = Case(suite="s", name="m", dtype="float32", mode="training")
+    return Pipeline(case, build, backend, Wanted(), Host()).run(), len(wide_calls)
+
+
+def gradient_off_on_third_call(parameter, spoil):
+    def backend(graph, _):
+        calls = iter(range(1, 9))
+        names = [node.name for node in graph.graph.nodes if node.op == "placeholder"]
+        place = next(at for at, name in enumerate(names) if parameter in name)
+
+        def run(*args):
+            args = [*args[:place], args[place].view_as(args[place]), *args[place + 1 :]]
+            if next(calls) == 3:
+                args[place].register_hook(spoil)
+            return graph(*args)
+
+        return run
+
+    return backend
+
+
+def test_a_smooth_training_step_gets_one_reference_and_a_kinked_one_gets_all():
+    (smooth, once), (kinked, always) = (training_verdict("eager", kind) for kind in (nn.Tanh, nn.ReLU))
+    assert (smooth.status, once, kinked.status, always) == ("pass", 1, "pass", 3)
+    assert not smooth.notes
+
+
+@pytest.mark.parametrize(
+    ("parameter", "spoil", "name"),
+    [
+        ("0_parameters_weight", lambda gradient: gradient * 1.001, "0.weight"),
+        ("0_parameters_bias", lambda gradient: gradient + 0.01, "0.bias"),
+    ],
+)
+def test_a_wrong_gradient_is_caught_on_a_call_that_had_no_reference(parameter, spoil, name):
+    wrong, _ = training_verdict(gradient_off_on_third_call(parameter, spoil))
+    assert wrong.reason.startswith(f"call 3, gradient of {name}")
+
+
+def test_an_output_that_is_zero_on_most_calls_is_still_checked_on_the_others():
+    def model(x, shift):
+        return x.tanh(), (x * 0.1 + x * 0.2) - x * 0.3 + shift
+
+    def backend(graph, _):
+        return lambda *args: [out * (1.01 if number else 1) for number, out in enumerate(graph(*args))]
+
+    data = torch.randn(3, 256, generator=torch.Generator().manual_seed(0))
+    calls = [(x, torch.tensor(shift)) for x, shift in zip(data, (0.0, 0.0, 1.0), strict=True)]
+    workload = Workload.drawn(model, iter(calls).__next__, 256)
+    wrong = Pipeline(Case(suite="s", name="m"), lambda: workload, backend, Wanted(), Host()).run()
+    assert wrong.reason.startswith("call 3, output[1]")
+
+
+def test_a_kept_reference_serves_until_eager_or_the_code_changes(tmp_path):
+    def wide_calls(version, seed=0):
+        host = Host()
+        host.references = Kept(tmp_path, lambda: version, Shared())
+        result = catalog_verdict("eager", calls := [], host, seed)
+        assert (result.status, result.reference, result.work.flops) == ("pass", "float64", 4 * 16 * 64 * 64)
+        return len(calls)
+
+    assert [wide_calls("old"), wide_calls("old"), wide_calls("old", seed=1), wide_calls("new")] == [
+        1,
+        0,
+        1,
+        1,
+    ]
+    assert [path.name for path in tmp_path.iterdir()] == ["new"]
 
 
 def test_weights_too_large_to_widen_at_once_still_get_a_float64_reference():

@@ -24,7 +24,7 @@ VERIFIED_BUILD_CODE = frozenset(
         "d2149e7422cb0d42",  # 2.14.1
     }
 )
-LARGEST_UNIT = 150_000  # characters. By then the fixed cost is a small part, and a second core can help
+LARGEST_UNIT = 250_000  # characters. By then the fixed cost is a small part, and a second core can help
 PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>"
 ENTRY = re.compile(r'extern "C"\s+void\s+kernel\(')
 NOT_A_PRAGMA = re.compile(r"^\s*#(?!\s*pragma)", re.MULTILINE)

@@ -15,25 +15,43 @@ from compilebench.result import Work
 
 SMALLEST_SHARE = 0.04  # of the step, for a module to be listed
 DEEPEST = 3
+FUSED = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")  # only noticed, not counted
 
 Shape = Sequence[int]
 
 
-def count(lanes: Lanes) -> Work | None:
-    """None for a step with no matrix product, convolution or attention."""
-    aten = torch.ops.aten
-    formulas = {getattr(aten, name): formula for name, formula in _formulas().items()}
-    counter = flop_counter.FlopCounterMode(display=False, custom_mapping=formulas)
-    with _unfused_transformers(), nullcontext() if lanes.case.training else _without_backward_hooks():
-        lanes.step_under(counter)
-    total = counter.get_total_flops()
-    modules = {name: sum(counts.values()) for name, counts in counter.get_flop_counts().items()}
-    by_module = {
-        name.partition(".")[2]: flops
-        for name, flops in modules.items()
-        if 0 < name.count(".") <= DEEPEST and flops >= SMALLEST_SHARE * total
-    }
-    return Work(flops=total, by_module=by_module) if total else None
+class Tally:
+    """Counts a forward pass that has to be run anyway or, failing that, runs a step of its own."""
+
+    def __init__(self) -> None:
+        self._watched: flop_counter.FlopCounterMode | None = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with _without_backward_hooks(), _counter() as counter:
+            yield
+        if not any(operator.__name__ in FUSED for operator in counter.get_flop_counts().get("Global", ())):
+            self._watched = counter
+
+    def work(self, lanes: Lanes) -> Work | None:
+        """None for a step with no matrix product, convolution or attention."""
+        if not (counter := self._watched):
+            counter = _counter()
+            with _unfused_transformers(), nullcontext() if lanes.case.training else _without_backward_hooks():
+                lanes.step_under(counter)
+        total = counter.get_total_flops()
+        modules = {name: sum(counts.values()) for name, counts in counter.get_flop_counts().items()}
+        by_module = {
+            name.partition(".")[2]: flops
+            for name, flops in modules.items()
+            if 0 < name.count(".") <= DEEPEST and flops >= SMALLEST_SHARE * total
+        }
+        return Work(flops=total, by_module=by_module) if total else None
+
+
+def _counter() -> flop_counter.FlopCounterMode:
+    formulas = {getattr(torch.ops.aten, name): formula for name, formula in _formulas().items()}
+    return flop_counter.FlopCounterMode(display=False, custom_mapping=formulas)
 
 
 @contextlib.contextmanager
@@ -65,6 +83,7 @@ def _formulas() -> dict[str, Callable[..., int]]:
         **dict.fromkeys(("mv", "dot", "vdot"), lambda left, *_, **__: 2 * math.prod(left)),
         "addmv": lambda _, matrix, *__, **___: 2 * math.prod(matrix),
         "_grouped_mm": _grouped_product,
+        **dict.fromkeys(FUSED, lambda *_, **__: 0),
     }
 
 

@@ -22,6 +22,7 @@ import psutil
 
 from compilebench import machine, protocol
 from compilebench.errors import UserError
+from compilebench.measure import allocator
 from compilebench.text import describe
 
 TORCHVISION_FIX = (
@@ -132,6 +133,7 @@ def _perform(
 
     if warming:
         toolchain.warm_up(warming)
+    gc.enable()
     worker.perform(task, Connection(channel))
 
 
@@ -144,7 +146,8 @@ def _import(module: str, what: str, fix: str) -> None:
         raise UserError(f"cannot import {what}: {describe(error)}\n{fix}") from None
 
 
-if __name__ == "__main__":
+def _main() -> None:
+    gc.disable()  # imports leave next to no garbage. Each task switches it on again
     channel, lifeline, scratch = sys.argv[1:]
     for descriptor in (channel, lifeline):
         os.set_inheritable(int(descriptor), False)
@@ -152,3 +155,7 @@ if __name__ == "__main__":
         Server(Connection(int(channel)), int(lifeline), scratch).serve()
     task, warming = pickle.loads(Path(scratch).read_bytes())
     _perform(task, int(channel), int(lifeline), warming)
+
+
+if __name__ == "__main__":
+    allocator.on_roomy_stack(_main)

@@ -42,6 +42,7 @@ SLOWER = 0.9  # a speedup below this earns a trace of the compiler
 class Wanted:
     """What to find out beyond the verdict."""
 
+    flops: bool = True
     compile_time: bool = False
     speed: bool = False
     fewest_pairs: int | None = None
@@ -53,7 +54,7 @@ class Host:
     """What a case needs from its surroundings. This one is a plain process, with no supervisor."""
 
     current = protocol.Phase("starting")
-    shared = Shared()
+    references = Shared()
 
     def phase(self, phase: protocol.Phase) -> None:
         self.current = phase
@@ -110,17 +111,21 @@ class Pipeline:
                 "is_overhead": workload.is_overhead,
             }
             self._notes += workload.notes
+            tally = flops.Tally()
+            watches = self._wanted.flops and not self._case.training
             try:
-                checker = Checker(partial(self.lanes_type, self._case, workload, rebuild), self._host.shared)
+                lanes = partial(self.lanes_type, self._case, workload, rebuild)
+                checker = Checker(lanes, self._host.references)
                 self._describe(checker)
                 self._enter("computing the reference")
-                checker.establish(self._host.fits)
+                checker.establish(self._host.fits, tally.watching if watches else contextlib.nullcontext)
             except SkipError as error:
                 return self._result(Status.SKIPPED, str(error))
             except CallError as error:
                 return self._raised(Status.EAGER_FAIL_TO_RUN, error.cause, f"call {error.index + 1}: ")
             self._fields |= {"reference": checker.reference, "fingerprint": fingerprint(checker.baseline)}
-            self._count(checker.lanes)
+            if self._wanted.flops:
+                self._count(checker, tally)
 
             changed = (key for keys in checker.baseline.changed for key in keys if key.role is Role.STATE)
             if (
@@ -239,10 +244,10 @@ class Pipeline:
         native = str(checker.lanes.dtype).removeprefix("torch.")
         self._fields["dtype"] = self._case.dtype if autocast_dtype(self._case) else native
 
-    def _count(self, lanes: Lanes) -> None:
+    def _count(self, checker: Checker, tally: flops.Tally) -> None:
         self._enter("counting FLOPs")
         try:
-            self._fields["work"] = self._host.shared.once("work", partial(flops.count, lanes))
+            self._fields["work"] = checker.once("work", partial(tally.work, checker.lanes))
         except CallError as error:
             self._notes.append(f"no FLOP count, because under torch's counter eager raised {error}")
 

@@ -2,6 +2,9 @@
 
 import contextlib
 import fcntl
+import functools
+import math
+import os
 import shutil
 import traceback
 from collections.abc import Callable
@@ -10,9 +13,13 @@ from typing import TypeVar
 
 import torch
 
+from compilebench.measure.check.tensors import storage_bytes
+from compilebench.measure.check.walk import tensors_in
+
 T = TypeVar("T")
 
 SPARE_DISK = 8e9  # bytes. A model's files may take some, and compile caches need the rest
+LARGEST_KEPT = 64e6  # bytes
 
 
 class Shared:
@@ -27,18 +34,39 @@ class Shared:
         """The first case to ask computes it. What cannot be stored or read back, each computes."""
         if self._folder is None:
             return compute()
-        file, partial = self._folder / name, self._folder / f"{name}.partial"
         with (self._folder / f"{name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            with contextlib.suppress(Exception):
-                found: T = torch.load(file, weights_only=False)
-                return found
-            value = compute()
-            try:
-                if shutil.disk_usage(self._folder).free > SPARE_DISK:
-                    torch.save(value, partial)
-                    partial.replace(file)
-            except Exception:
-                traceback.print_exc(limit=0)
-                partial.unlink(missing_ok=True)
-            return value
+            return _stored(self._folder / name, compute, math.inf)
+
+
+class Kept(Shared):
+    """Also keeps what is small for later sweeps, for as long as `version` gives the same answer."""
+
+    def __init__(self, folder: Path, version: Callable[[], str], shared: Shared) -> None:
+        super().__init__(folder)
+        self._version = functools.cache(version)
+        self._shared = shared
+
+    def once(self, name: str, compute: Callable[[], T]) -> T:
+        assert self._folder
+        current = self._folder / self._version()
+        for outdated in set(self._folder.glob("*")) - {current}:
+            shutil.rmtree(outdated, ignore_errors=True)
+        current.mkdir(parents=True, exist_ok=True)
+        return _stored(current / name, lambda: self._shared.once(name, compute), LARGEST_KEPT)
+
+
+def _stored(file: Path, compute: Callable[[], T], largest: float) -> T:
+    with contextlib.suppress(Exception):
+        found: T = torch.load(file, weights_only=False)
+        return found
+    value = compute()
+    partial = file.with_name(f"{file.name}.{os.getpid()}")
+    try:
+        if shutil.disk_usage(file.parent).free > SPARE_DISK and storage_bytes(tensors_in(value)) <= largest:
+            torch.save(value, partial)
+            partial.replace(file)
+    except Exception:
+        traceback.print_exc(limit=0)
+        partial.unlink(missing_ok=True)
+    return value

@@ -38,7 +38,8 @@ def warm_up(request: WarmUp) -> None:
         with internals.preparing_toolchain(request.cache), torch.no_grad():
             # Never from a kept cache, which would hide a compiler that has broken since.
             internals.use_cache(Path(tempfile.mkdtemp()))
-            torch.compile(lambda x: x.atan() * 0.37)(torch.ones(19, device=request.device))
+            # The transpose has Inductor load the parts of SymPy that simplify strides.
+            torch.compile(lambda x: x.atan() * 0.37 + x.T)(torch.ones(3, 3, device=request.device))
     except Exception as error:
         details = "".join(traceback.format_exception(error))
         fix = (

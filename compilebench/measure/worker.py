@@ -20,10 +20,11 @@ from compilebench.measure import backends, internals, openmp, setting_up, stalen
 from compilebench.measure.ddp.team import LeadingPipeline, Loss, Team
 from compilebench.measure.pipeline import Host, Pipeline, Wanted
 from compilebench.measure.probing.answering import answer
-from compilebench.measure.sharing import Shared
+from compilebench.measure.sharing import Kept, Shared
 from compilebench.measure.survey import survey
 from compilebench.measure.toolchain import warm_up
 from compilebench.result import Result, Status
+from compilebench.target import digest
 from compilebench.text import describe, one_line
 
 
@@ -36,6 +37,10 @@ class SupervisedHost(Host):
         self._limit = task.memory_limit // (task.case.ddp or 1)
         self._cache_is_kept = task.settings.cache == "keep"
         self.shared = Shared(None if task.case.ddp else task.shared)  # the ranks must all run every lane
+        self.references = self.shared
+        if self._cache_is_kept and not task.case.ddp:
+            folder = task.cache / "references" / digest(task.case.eager_side.encode())[:16]
+            self.references = Kept(folder, staleness.eager_code, self.shared)
         self._first_batch = threading.Lock()
         self._inherited = psutil.Process().memory_info().rss
         self._eager_peak = 0
@@ -114,9 +119,11 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
 
 def _wanted(task: protocol.Measure) -> Wanted:
     if task.is_warm_start:
-        return Wanted(compile_time=True)
+        return Wanted(flops=False, compile_time=True)
     timed, traces = not task.settings.accuracy, None if task.probe else task.traces
-    return Wanted(timed, timed, task.settings.repeat, task.settings.export_profiler_trace, traces)
+    return Wanted(
+        not task.probe, timed, timed, task.settings.repeat, task.settings.export_profiler_trace, traces
+    )
 
 
 def _measure(task: protocol.Measure, supervisor: Connection) -> None:

@@ -20,6 +20,7 @@ from compilebench.text import death, redact
 GRACE_S = 1.0  # between TERM and KILL
 TICK_S = 0.2
 LONGEST_TICK_S = 2.0  # a longer gap means that the supervisor itself was suspended
+CENSUS_S = 1.0  # between searches for a case's children, each of which reads all of /proc
 USABLE_MEMORY = 0.9
 
 
@@ -48,6 +49,8 @@ class Job:
         log.parent.mkdir(exist_ok=True)
         self._pid, self.connection = server.fork(task, log)
         self._process = psutil.Process(self._pid)
+        self._children: list[psutil.Process] = []
+        self._next_census = 0.0
 
     @property
     def paused(self) -> bool:
@@ -101,7 +104,10 @@ class Job:
 
     def _weigh(self, limit: int, with_children: bool) -> None:
         with contextlib.suppress(psutil.Error):
-            family = [self._process, *(self._process.children(recursive=True) if with_children else ())]
+            if with_children and self.active_s >= self._next_census:
+                self._children = self._process.children(recursive=True)
+                self._next_census = self.active_s + CENSUS_S
+            family = [self._process, *(child for child in self._children if child.is_running())]
             rss = sum(process.memory_info().rss for process in family)
             if rss > limit and len(family) > 1 and psutil.LINUX:
                 # Forked children share most of their pages. Counting those once is too slow to do always.

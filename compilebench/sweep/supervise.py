@@ -98,7 +98,7 @@ class Supervisor:
     def _enforce_limits(self) -> None:
         for job in self.jobs:
             if not job.paused:
-                job.enforce_limits(with_children=not self._timed)  # finding children reads all of /proc
+                job.enforce_limits(with_children=not self._timed)
         # Together they may exhaust the machine though neither would alone, and that is no case's fault.
         if len(self.jobs) > 1 and sum(job.rss for job in self.jobs) > self._memory:
             largest = max(self.jobs, key=lambda job: job.rss)

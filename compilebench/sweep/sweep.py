@@ -14,7 +14,7 @@ from compilebench.result import Cost, Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
 from compilebench.sweep import plan
-from compilebench.sweep.kept_cache import kept_cache
+from compilebench.sweep.kept_cache import kept_cache, kept_toolchain
 from compilebench.sweep.request import Request
 from compilebench.sweep.resuming import asked, require_same
 from compilebench.sweep.server import ForkServer, fork_server
@@ -67,7 +67,7 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
         toolchain = None
         if devices := {item.case.device for item in running if item.case.backend in findings.using_inductor}:
             observer.preparing_toolchain()
-            toolchain = warm_up(server, sorted(devices), cache)
+            toolchain = warm_up(server, sorted(devices), environment)
         run = run or folder.create(
             out,
             Manifest(
@@ -105,14 +105,17 @@ def import_loaders(server: ForkServer, request: Request, running: list[plan.Plan
     server.ask(protocol.Import(tuple(s for s in request.suites if s.name in used), tuple(sorted(loaders))))
 
 
-def warm_up(server: ForkServer, devices: list[str], cache: Path | None = None) -> Cost:
+def warm_up(server: ForkServer, devices: list[str], environment: Environment | None = None) -> Cost:
+    """Given the environment, it starts from what an earlier sweep in the same one prepared."""
     wall, cpu = time.monotonic(), server.cpu_seconds()
-    for device in devices:
-        request = protocol.WarmUp(device, cache or server.scratch / "toolchain")
-        if device == "cpu":
-            server.ask(request)  # in the server itself, so that every case inherits what it sets up
-        else:
-            server.perform(request)
+    toolchain = server.scratch / "toolchain"
+    with kept_toolchain(environment, toolchain) if environment and devices else contextlib.nullcontext():
+        for device in devices:
+            request = protocol.WarmUp(device, toolchain)
+            if devices == ["cpu"]:
+                server.ask(request)  # in the server itself, so that every case inherits what it sets up
+            else:  # any compile initialises a GPU that it can see
+                server.perform(request)
     return Cost(wall_s=time.monotonic() - wall, cpu_s=server.cpu_seconds() - cpu)
 
 

@@ -73,7 +73,7 @@ def _triage_in(
             item.case.device for item in planned.values() if item.case.backend in findings.using_inductor
         }
         observer.working("preparing Inductor's toolchain")
-        sweep.warm_up(server, sorted(inductors))
+        sweep.warm_up(server, sorted(inductors), environment)
         for number, (result, *alike) in enumerate(groups, 1):
             diagnosis = Diagnosis(result, run.triage(result.case), observer.found, alike)
             diagnosis.folder.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ HALF = (torch.float16, torch.bfloat16)
 FLOATS = (*HALF, torch.float32, torch.float64)
 CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds its whole batch at once
 LARGEST_UNFOLDED = 2**25  # elements. Beyond it, the channels are taken in halves
+JITTER_PERIOD = 65521  # elements. A prime, so that it lines up with no dimension
 
 # Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
 INEXACT = re.compile(
@@ -172,7 +173,9 @@ class Jitter(_Arithmetic):
         super().__init__()  # type: ignore[no-untyped-call]
         self.settings = seed, sign, basic_too
         self._generator = torch.Generator().manual_seed(seed)
-        self._sign = sign
+        # Drawing a number for each element of each weight would take longer than the model does.
+        moves = torch.empty(JITTER_PERIOD, dtype=torch.float32, device="cpu")
+        self._moves = (sign * moves.uniform_(-1.5, 1.5, generator=self._generator)).repeat(2)
         self._basic = FLOATS if basic_too else HALF
 
     def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -193,9 +196,11 @@ class Jitter(_Arithmetic):
         if tensor.layout != torch.strided or tensor.is_nested:
             return tensor
         reach = jitter_ulps(tensor.dtype) * torch.finfo(tensor.dtype).eps
-        moves = torch.empty(tensor.shape, dtype=torch.float32, device="cpu")
-        moves.uniform_(-1.5, 1.5, generator=self._generator)
-        return tensor * moves.to(tensor.device, tensor.dtype).mul_(self._sign * reach).add_(1)
+        start = int(torch.randint(JITTER_PERIOD, (), generator=self._generator, device="cpu"))
+        count = tensor.numel()
+        moves = self._moves[start : start + min(count, JITTER_PERIOD)].to(tensor.device, tensor.dtype)
+        factors = (moves * reach + 1).repeat(math.ceil(count / JITTER_PERIOD))
+        return tensor * factors[:count].view(tensor.shape)
 
 
 class Tf32(_Arithmetic):

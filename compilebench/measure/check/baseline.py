@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from compilebench.measure.check.arithmetic import HALF, jitter_ulps
-from compilebench.measure.check.compare import Deviation, Yardstick
+from compilebench.measure.check.compare import WORST, Deviation, Yardstick
 from compilebench.measure.check.lanes import Trace
 from compilebench.measure.check.observe import Key, Role, Seen
 from compilebench.result import Wrong
@@ -22,6 +22,7 @@ HALF_LIMIT = 4.0
 # The parts of a jittered pair, weighted so that on a smooth model each stays below eager's own error.
 KINK_WEIGHT = 0.3
 SLOPE_WEIGHT = 0.25
+SPREAD = 4  # how much larger one call's rounding may be than another's
 FLOAT64_ULPS = 1024  # with no wider reference to show how good eager's long sums are
 
 Place = tuple[int, Key]  # a call and something seen after it
@@ -187,10 +188,23 @@ class Baseline:
 
     def _reference_values(self, place: Place) -> torch.Tensor | None:
         call, key = place
-        if not self._reference or call >= self._measured or key not in self._reference[call]:
+        if call >= self._measured:
+            return self._zeros_like_the_first(place)
+        if not self._reference or key not in self._reference[call]:
             return None
         eager, values = self.eager[call][key].values, self._reference[call][key].values
         return values if values is not None and eager is not None and values.shape == eager.shape else None
+
+    def _zeros_like_the_first(self, place: Place) -> torch.Tensor | None:
+        """What was rounding alone on the first call, and is no larger on this one, is rounding here too."""
+        call, key = place
+        values = self.eager[call][key].values
+        first = self.yardstick((0, key)) if key in self.eager[0] else None
+        if not first or not first.is_zero() or values is None or not values.is_floating_point():
+            return None
+        return (
+            torch.zeros_like(values) if (values.abs() <= SPREAD * first.noise[:, WORST].max()).all() else None
+        )
 
     def _mismatched(
         self, place: Place, values: torch.Tensor, eager: torch.Tensor, judgement: Judgement
@@ -229,10 +243,11 @@ class Baseline:
 
     def _pool(self) -> None:
         """Eager can be lucky on one call, so no call is held tighter than the typical one."""
-        by_key: defaultdict[tuple[Key, int], dict[int, Yardstick]] = defaultdict(dict)
+        by_key: defaultdict[tuple[Key, int, bool], dict[int, Yardstick]] = defaultdict(dict)
         for (call, key), yardstick in self._yardsticks.items():
             if yardstick.size[:, 0].all():
-                by_key[key, len(yardstick.size)][call] = yardstick
+                # A true zero's relative noise is vast, and says nothing of a call where it is not zero.
+                by_key[key, len(yardstick.size), yardstick.is_zero()][call] = yardstick
         for group in by_key.values():
             if measured := [yardstick for call, yardstick in group.items() if call < self._measured]:
                 relative = np.sort(

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeVar
 
 import torch
+from torch import nn
 
 from compilebench.measure.check.arithmetic import HALF, Jitter
 from compilebench.measure.check.baseline import Baseline, Difference, Judgement
 from compilebench.measure.check.fingerprint import digest
 from compilebench.measure.check.inputs import has_data
-from compilebench.measure.check.lanes import CallError, Lanes, Trace
+from compilebench.measure.check.lanes import CallError, Context, Lanes, Trace
 from compilebench.measure.check.observe import Role
 from compilebench.measure.check.power import Power, assess
 from compilebench.measure.check.script import RESCALED_DATA, WITHOUT_DYNAMO
+from compilebench.measure.check.walk import walk
 from compilebench.measure.devices import is_out_of_memory, tf32_operators
 from compilebench.measure.internals import needs_dynamo
 from compilebench.measure.sharing import Shared
@@ -26,11 +30,13 @@ SUSPICIOUS_ULPS = 1e4  # a check this blunt suggests that eager is not determini
 # Within both of these, the later calls' references could not turn a pass into anything else.
 PLAIN_ULPS = 1e3
 PLAIN_RATIO = 3
+# Where these tip, gradients are noisy by chance, and one call says little of the next.
+KINKED = (nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid, nn.MaxPool2d)
 SLACK = 1.25  # on the memory that a wider run takes, for the comparison
 
-Fits = Callable[
-    [int, float], bool
-]  # whether these bytes can be had, plus this multiple of the rest used so far
+T = TypeVar("T")
+# Whether these bytes can be had, plus this multiple of the rest used so far.
+Fits = Callable[[int, float], bool]
 
 
 @dataclass(frozen=True)
@@ -68,20 +74,26 @@ class Checker:
         self._tf32 = tf32_operators(self.lanes.case.device) if self.lanes.precision == torch.float32 else ()
         self.reference = "eager"
 
-    def establish(self, fits: Fits) -> None:
-        """Find out what is right.
+    def establish(self, fits: Fits, watch: Context = nullcontext) -> None:
+        """Find out what is right. If the first call is run alone, `watch` is around its forward pass.
 
         A catalog model's calls are draws from one distribution. So the first call's reference shows how noisy
         all of them are, and the others need theirs only if compiled is not plainly as good as eager.
         """
-        case = self.lanes.case
         self._fits = fits
-        is_uniform = self.lanes.workload.varied and not case.training and not case.varies_shapes
-        if is_uniform and self.lanes.precision == torch.float32 and not self._try_reference(torch.float64, 1):
+        if self._first_call_may_do() and not self._try_reference(torch.float64, 1, watch):
             self.reference = "float64"
-            if not self._power().blind_because and not self._is_blunt(PLAIN_ULPS):
+            ulps = SUSPICIOUS_ULPS if self.lanes.case.training else PLAIN_ULPS
+            if not self._power().blind_because and not self._is_blunt(ulps):
                 return
         self._establish_fully()
+
+    def _first_call_may_do(self) -> bool:
+        case, workload = self.lanes.case, self.lanes.workload
+        if case.training and (case.ddp or any(isinstance(item, KINKED) for _, item in walk(workload.model))):
+            return False
+        is_uniform = workload.varied and len(workload.calls) > 1 and not case.varies_shapes
+        return is_uniform and self.lanes.precision == torch.float32
 
     def _establish_fully(self) -> None:
         precision, self.reference = self.lanes.precision, "eager"
@@ -139,15 +151,17 @@ class Checker:
         wrong = judgement.differences[0].summary(self.baseline.limit) if judgement.differences else None
         return Verdict(status, reason, judgement.error_ratio, power.sensitivity, notes, wrong)
 
-    def _try_reference(self, wide: torch.dtype, calls: int | None = None) -> str:
+    def _try_reference(
+        self, wide: torch.dtype, calls: int | None = None, watch: Context = nullcontext
+    ) -> str:
         """Returns why this dtype cannot serve, or nothing if it now does."""
         weights, growth = self.lanes.weight_bytes, SLACK * wide.itemsize / self.lanes.dtype.itemsize
         lean = not self._fits(weights, growth)
         if lean and (self.lanes.case.training or not self._fits(2 * weights, growth)):
             return "does not fit in memory"
         try:
-            reference = self._once(
-                f"{wide} {calls} {lean}", lambda: self.lanes.wider(wide, self._eager, calls, lean)
+            reference = self.once(
+                f"{wide} {calls} {lean}", lambda: self.lanes.wider(wide, self._eager, calls, lean, watch)
             )
         except CallError as error:
             return f"raised {error}"
@@ -185,7 +199,7 @@ class Checker:
         seed = self.lanes.case.seed + self._rounds
         try:
             up, down = (
-                self._once(
+                self.once(
                     f"jitter {seed} {sign} {self.reference}",
                     partial(self.lanes.jittered, Jitter(seed, sign, self.reference == "eager"), self._eager),
                 )
@@ -198,8 +212,8 @@ class Checker:
         self.baseline.allow_jitter(up, down)
         return True
 
-    def _once(self, name: str, run: Callable[[], Trace]) -> Trace:
-        """Another case's trace serves only if its eager run gave the very same values."""
+    def once(self, name: str, run: Callable[[], T]) -> T:
+        """What another case or sweep found serves only if its eager run gave the very same values."""
         return self._shared.once(f"{name} {self._eager_digest}", run) if self._shared else run()
 
     @cached_property

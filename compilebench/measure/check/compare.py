@@ -54,16 +54,16 @@ class Yardstick:
         self._bands: list[torch.Tensor | None] = [self._finite]
         if not gradient:
             self._split()
-        self.size = self.distance(torch.zeros(()).expand(eager.shape))
+        self.size = self.measure(reference)
         ulps = HALF_ULP_SHARE if eps > 1e-4 else BATCH_SUM_ULPS if gradient or statistic else 1
         self._ulp = ulps * eps * self.size[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * eps
-        self._eager_error = self.distance(eager)
+        self._eager_error = np.zeros_like(self.size) if reference is eager else self.distance(eager)
         self.noise = np.zeros_like(self.size)
         self.widen(self._eager_error)
 
     def distance(self, values: torch.Tensor) -> Distance:
         """From the reference, with a row for each band."""
-        return self.measure(values.double() - self._reference)
+        return self.measure(values.to(torch.float64, copy=True).sub_(self._reference))
 
     def measure(self, difference: torch.Tensor) -> Distance:
         return np.array(

@@ -97,11 +97,13 @@ class Lanes:
             Way(forward=compilation.forward, around=compilation.metered, compilation=compilation), calls
         )
 
-    def wider(self, wide: torch.dtype, eager: Trace, calls: int | None, lean: bool) -> Trace:
+    def wider(
+        self, wide: torch.dtype, eager: Trace, calls: int | None, lean: bool, watch: Context = nullcontext
+    ) -> Trace:
         """A `lean` lane leaves weight matrices narrow, and each is widened only while an operator uses it."""
         copier = (_MatrixSparingCopier if lean else Copier)(lambda dtype: widened(dtype, wide))
         mode = Wider(wide, self.dtype)
-        return self._run(Way(copier, around=mode.as_default, autocast=False, only=self.changed(eager)), calls)
+        return self._run(Way(copier, watch, mode.as_default, autocast=False, only=self.changed(eager)), calls)
 
     def jittered(self, jitter: Jitter, eager: Trace) -> Trace:
         return self._run(Way(forward=lambda: jitter, only=self.changed(eager)))

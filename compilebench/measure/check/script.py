@@ -47,6 +47,8 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
     tensors = tensors_in((workload.model, workload.calls))
     device = None if any(tensor.device.type == kind for tensor in tensors) else case.device
     cast = None if case.dtype == "native" or autocast_dtype(case) else getattr(torch, case.dtype)
+    if all(tensor.dtype == cast for tensor in tensors if tensor.dtype in FLOATS):
+        cast = None
     copier = Copier(lambda dtype: cast if cast and dtype in FLOATS else dtype, device, case.channels_last)
     converts = cast or device or case.channels_last
     if case.channels_last and all(tensor.dim() != 4 for tensor in tensors):

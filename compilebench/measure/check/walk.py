@@ -9,6 +9,7 @@ import functools
 import io
 import logging
 import random
+import re
 import sys
 import sysconfig
 import types
@@ -27,6 +28,7 @@ VALUES = (*SCALARS, enum.Enum, range, slice, PurePath, torch.dtype, torch.device
 GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator, torch.Generator)
 SHARED = (types.ModuleType, logging.Logger, io.IOBase, types.BuiltinFunctionType)
 LEAVES = (*VALUES, *GENERATORS, *SHARED, np.ndarray, set, frozenset, bytearray, array.array)
+LIBRARY_FILE = re.compile(rf"/(site|dist)-packages/|^{re.escape(sysconfig.get_path('stdlib'))}/")
 
 
 def walk(root: object, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -166,8 +168,4 @@ def is_users(module_name: str) -> bool:
     file = getattr(sys.modules.get(module_name), "__file__", None)
     if file is None:
         return module_name.partition(".")[0] not in {*sys.stdlib_module_names, "torch", "numpy"}
-    return not (
-        module_name.partition(".")[0] in ("torch", "compilebench")
-        or {"site-packages", "dist-packages"} & set(PurePath(file).parts)
-        or PurePath(file).is_relative_to(sysconfig.get_path("stdlib"))
-    )
+    return not (module_name.partition(".")[0] in ("torch", "compilebench") or LIBRARY_FILE.search(file))

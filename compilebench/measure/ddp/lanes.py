@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from compilebench.case import Case
 from compilebench.measure.check.arithmetic import Jitter
-from compilebench.measure.check.lanes import CallError, Lanes, Rebuild, Trace, Way
+from compilebench.measure.check.lanes import CallError, Context, Lanes, Rebuild, Trace, Way
 from compilebench.measure.check.observe import Found, Key, Observation, Role
 from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.training import UpstreamGradients
@@ -95,9 +95,16 @@ class LeadingLanes(RankLanes):
         group.order(("compiled", calls))
         return _with_other_ranks(super().compiled(compilation, calls))
 
-    def wider(self, wide: torch.dtype, eager: Trace, calls: int | None, lean: bool) -> Trace:
+    def wider(
+        self,
+        wide: torch.dtype,
+        eager: Trace,
+        calls: int | None,
+        lean: bool,
+        watch: Context = contextlib.nullcontext,
+    ) -> Trace:
         group.order(("wider", wide, calls, lean))
-        return _with_other_ranks(super().wider(wide, eager, calls, lean))
+        return _with_other_ranks(super().wider(wide, eager, calls, lean, watch))
 
     def jittered(self, jitter: Jitter, eager: Trace) -> Trace:
         group.order(("jittered", jitter.settings))

@@ -202,7 +202,6 @@ def registered_backend(name: str) -> Callable[..., Any]:
 
 # Inductor.
 
-EMPTY_KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float*) {}'
 OPTION_MODULES = MappingProxyType(
     {
         "inductor": "torch._inductor.config",
@@ -294,7 +293,7 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
         # Assume that the probes will succeed, and start on the header. A wrong guess is never used.
         try:
             mock.patch.object(cpu_vec_isa.VecISA, "check_build", return_value=True).start()
-            codecache.CppPythonBindingsCodeCache.load_pybinding(["float*"], EMPTY_KERNEL)
+            codecache.CppPythonBindingsCodeCache.load_pybinding_async([], "")  # which builds nothing else
         finally:
             os._exit(0)
     with ThreadPoolExecutor() as pool:
@@ -302,7 +301,7 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
         importlib.import_module("torch._inductor.compile_fx")
         codecache.torch_key()
         list(probes)
-    with torch._inductor.config.patch(compile_threads=1, fx_graph_cache=False):
+    with torch._inductor.config.patch(compile_threads=1):
         yield
     if helper:
         os.waitpid(helper, 0)

@@ -67,7 +67,15 @@ def test_fullgraph_makes_a_break_an_error(cli):
 def test_the_closing_table_names_the_fastest_that_passed(cli):
     backends = repeated("--backend", PROBES, "slow", "wrong_on_a_warm_cache")
     run = cli(
-        "run", *CNN, *backends, "--backend=eager", "--warm-start", "--export-profiler-trace", "-n", "30"
+        "run",
+        *CNN,
+        *backends,
+        "--backend=eager",
+        "--warm-start",
+        "--export-profiler-trace",
+        "-n",
+        "30",
+        "--threads=1",
     )
     rows = run.by("backend")
     assert rows["wrong_on_a_warm_cache"]["reason"].startswith("on a warm cache, call 1, output")

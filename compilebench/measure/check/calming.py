@@ -25,7 +25,8 @@ from compilebench.measure.sharing import Shared
 BLUNT = 0.01  # the sensitivity beyond which a second look is taken
 SHIFT = 4  # standard deviations
 CAUTION = 10  # on the limit, since these are not weights that anyone chose
-CALLS = 2  # all must fail: a ReLU that still tips does so on one
+CALLS = 3  # at most
+FAILURES = 2  # are needed: a ReLU that still tips does so on one call
 
 
 class _CalmLanes(Lanes):
@@ -63,8 +64,12 @@ def look_again(lanes: Lanes, verdict: Verdict, compilation: Compilation, fits: F
             checker.baseline.limit *= CAUTION
             trace = checker.lanes.compiled(compilation)
             found = checker.verdict(trace, f"call {number} with the norms' biases raised")
-            if not found.wrong:
-                return None
-            wrong = found.wrong.model_copy(update={"calmed": True})
-            failures.append(replace(found, wrong=wrong, notes=verdict.notes))
-    return failures[0]
+            if found.wrong:
+                wrong = found.wrong.model_copy(update={"calmed": True})
+                failures.append(replace(found, wrong=wrong, notes=verdict.notes))
+                if len(failures) == FAILURES:
+                    return failures[0]
+            # A look that a tipped ReLU has blunted too clears nothing.
+            elif (found.sensitivity or 0) < BLUNT or number - len(failures) > CALLS - FAILURES:
+                break
+    return None

@@ -19,7 +19,7 @@ from compilebench.measure.check.walk import tensors_in
 T = TypeVar("T")
 
 SPARE_DISK = 8e9  # bytes. A model's files may take some, and compile caches need the rest
-LARGEST_KEPT = 64e6  # bytes
+LARGEST_KEPT = 4e8  # bytes: enough for a language model's logits
 
 
 class Shared:
@@ -40,7 +40,7 @@ class Shared:
 
 
 class Kept(Shared):
-    """Also keeps what is small for later sweeps, for as long as `version` gives the same answer."""
+    """Also keeps what is not too large for later sweeps, for as long as `version` gives the same answer."""
 
     def __init__(self, folder: Path, version: Callable[[], str], shared: Shared) -> None:
         super().__init__(folder)

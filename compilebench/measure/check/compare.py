@@ -12,6 +12,8 @@ Distance = NDArray[np.float64]
 RMS, WORST, MEDIAN, ALONG = range(4)  # ALONG is the part that merely scales the reference
 
 MEDIAN_SAMPLE = 4096
+CHUNK = 2**18  # elements, so that temporaries stay in the processor's cache
+EXPONENTS = 1100  # beyond those of any float64, either way
 BAND_GAP = 2.0**10  # magnitudes this far apart, with nothing between, are judged apart
 TRUSTED = 1e-2  # eager must be this accurate on the small band for it to be judged alone
 HALF_ULP_SHARE = 0.25  # in 16 bits, a whole ulp is more than a deep network's entire error
@@ -114,16 +116,12 @@ class Yardstick:
 
     def _split(self) -> None:
         """Masked logits of -1e9 must not set the scale for the logits that are not masked."""
-        magnitudes = self._reference.abs().flatten()
-        if self._finite is not None:
-            magnitudes = magnitudes[self._finite.flatten()]
-        exponents = magnitudes[magnitudes > 0].frexp().exponent
-        if not len(exponents):
-            return
-        lowest = int(exponents.min())
-        present = torch.bincount(exponents - lowest).nonzero().flatten()
+        counts = torch.zeros(2 * EXPONENTS, dtype=torch.int64)
+        for part in _select(self._reference, self._finite).split(CHUNK):
+            counts += torch.bincount(part[part != 0].frexp().exponent + EXPONENTS, minlength=len(counts))
+        present = counts.nonzero().flatten() - EXPONENTS
         for top in reversed(present[:-1][present.diff() >= math.log2(BAND_GAP)].tolist()):
-            small = self._reference.abs() < 2.0 ** (top + lowest)
+            small = self._reference.abs() < 2.0**top
             small &= self._eager.isfinite()
             truth = self._reference[small]
             error = _measure(self._eager[small].double() - truth, truth)[RMS]

@@ -122,7 +122,12 @@ def _wanted(task: protocol.Measure) -> Wanted:
         return Wanted(flops=False, compile_time=True)
     timed, traces = not task.settings.accuracy, None if task.probe else task.traces
     return Wanted(
-        not task.probe, timed, timed, task.settings.repeat, task.settings.export_profiler_trace, traces
+        flops=not task.probe,
+        compile_time=timed,
+        speed=timed,
+        fewest_pairs=task.settings.repeat,
+        profiles=task.settings.export_profiler_trace,
+        traces=traces,
     )
 
 

@@ -103,7 +103,8 @@ class Lanes:
         """A `lean` lane leaves weight matrices narrow, and each is widened only while an operator uses it."""
         copier = (_MatrixSparingCopier if lean else Copier)(lambda dtype: widened(dtype, wide))
         mode = Wider(wide, self.dtype)
-        return self._run(Way(copier, watch, mode.as_default, autocast=False, only=self.changed(eager)), calls)
+        way = Way(copier, forward=watch, around=mode.as_default, autocast=False, only=self.changed(eager))
+        return self._run(way, calls)
 
     def jittered(self, jitter: Jitter, eager: Trace) -> Trace:
         return self._run(Way(forward=lambda: jitter, only=self.changed(eager)))

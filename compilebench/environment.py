@@ -1,9 +1,11 @@
 """The software and hardware that a run's results belong to."""
 
 import os
+from typing import Any
 
 from pydantic import Field
 
+from compilebench import options, torch_source
 from compilebench.record import Record
 from compilebench.text import redact
 
@@ -88,6 +90,18 @@ class Environment(Record):
     compiler: str | None
     allocator: str
     variables: dict[str, str] = Field(default_factory=dict)
+    torch_source: dict[str, str] = Field(default_factory=dict, repr=False)  # digests, by path within torch
+
+
+def differences(then: Environment, now: Environment) -> list[str]:
+    """A line for each thing that is not the same."""
+    facts = options.changes(_facts(then), _facts(now))
+    return facts + torch_source.changes(then.torch_source, now.torch_source)
+
+
+def _facts(environment: Environment) -> dict[str, Any]:
+    facts = environment.model_dump(exclude={"libraries", "variables", "torch_source"})
+    return facts | environment.libraries | environment.variables
 
 
 def result_variables() -> dict[str, str]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from compilebench.record import Record
+from compilebench.text import indented
 
 DEFAULT_TIMEOUT_S = 1800.0
 
@@ -63,10 +64,14 @@ class Cluster(Record):
     minutes: int = 240
 
 
-def differences(then: dict[str, Any], now: dict[str, Any]) -> str:
+def changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A line for each setting that is not the same."""
-    return "\n".join(
-        f"  {name}: was {then.get(name)}, is now {now.get(name)}"
+    return [
+        f"{name}: was {then.get(name)}, is now {now.get(name)}"
         for name in {**then, **now}
         if then.get(name) != now.get(name)
-    )
+    ]
+
+
+def differences(then: dict[str, Any], now: dict[str, Any]) -> str:
+    return indented(changes(then, now))

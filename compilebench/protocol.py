@@ -139,6 +139,7 @@ class Learned:
 class Finished:
     result: Result
     own_fault: bool = False  # compilebench itself raised
+    out_of_disk: bool = False  # an exception said that a disk or a quota is full
 
 
 class PausableClock:

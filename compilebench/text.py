@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from collections.abc import Iterable
 from traceback import FrameSummary
 
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -28,6 +29,10 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     line = " ".join(printable(redact(text)).split())
     return line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE - 3] + "..."
+
+
+def indented(lines: Iterable[str]) -> str:
+    return "\n".join(f"  {line}" for line in lines)
 
 
 def describe(error: BaseException) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from compilebench import machine
+from compilebench import machine, torch_source
 from compilebench.environment import Environment
 from compilebench.errors import UserError, unknown
 from compilebench.measure import allocator, backends, configuring, devices
@@ -77,4 +77,5 @@ def _environment(device: str) -> Environment:
         tf32=devices.tf32_operators(device),
         compiler=compiler_version(),
         allocator=allocator.describe(),
+        torch_source=torch_source.digests(str(Path(torch.__file__).parent)),
     )

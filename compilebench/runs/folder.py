@@ -25,7 +25,7 @@ from compilebench.result import Cost, Result, Status
 
 R = TypeVar("R", bound=Record)
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
 PARTIAL = ".partial"
 COMPILER_TRACE = ".compiler.log"
@@ -35,9 +35,13 @@ UNFINISHED = "not finished: the sweep was stopped, or is still running. --resume
 class Part(Record):
     """One of the runs in a merged one."""
 
-    environment: Environment
+    environment: Environment  # without torch's source, which is the whole run's
     directory: str
     cases: tuple[str, ...]
+
+    def with_source(self, source: dict[str, str]) -> "Part":
+        environment = self.environment.model_copy(update={"torch_source": source})
+        return self.model_copy(update={"environment": environment})
 
 
 class Manifest(Record):
@@ -60,7 +64,8 @@ class Manifest(Record):
 
     @cached_property
     def _part_of(self) -> dict[str, Part]:
-        return {case: part for part in self.parts for case in part.cases}
+        parts = (part.with_source(self.environment.torch_source) for part in self.parts)
+        return {case: part for part in parts for case in part.cases}
 
 
 @dataclass(frozen=True)

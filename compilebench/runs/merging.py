@@ -3,15 +3,18 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from compilebench import torch_source
 from compilebench.environment import Environment
 from compilebench.errors import UserError
-from compilebench.options import Options, Selection, differences
+from compilebench.options import Options, Selection, changes
 from compilebench.result import Result
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Part, Run
+from compilebench.text import indented
 
 VERSIONS = ("compilebench", "torch_version", "torch_commit")
 
@@ -30,21 +33,33 @@ def absorb(run: Run, source: Run, results: Sequence[Result]) -> Run:
     theirs, manifest = source.manifest, run.manifest
     cases = {result.case.id: result.case for result in results}
     part = Part(environment=theirs.environment, directory=theirs.directory, cases=tuple(cases))
-    changes: dict[str, Any] = {
+    updates: dict[str, Any] = {
         "cases": tuple(cases.get(case.id, case) for case in manifest.cases),  # threads depend on the machine
         "parts": _by_machine([*manifest.parts, part]),
     }
     if not any(result.attempts for result in run.finished.values()):
-        changes |= {name: getattr(theirs, name) for name in ("environment", "imports_s", "toolchain")}
-    grown = Run(run.path, _changed(manifest, changes), run.finished)
+        updates |= {name: getattr(theirs, name) for name in ("environment", "imports_s", "toolchain")}
+    grown = Run(run.path, _changed(manifest, updates), run.finished)
     folder.create(grown.path, grown.manifest)
     _copy(results, source, grown)
     return grown
 
 
-def software(environment: Environment) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Software:
     """What must be the same on every machine. The hardware and the paths may differ."""
-    return environment.model_dump(include=set(VERSIONS)) | environment.libraries
+
+    versions: dict[str, Any]
+    torch_source: dict[str, str]
+
+    def differences(self, now: "Software") -> list[str]:
+        edits = torch_source.changes(self.torch_source, now.torch_source)
+        return changes(self.versions, now.versions) + edits
+
+
+def software(environment: Environment) -> Software:
+    versions = environment.model_dump(include=set(VERSIONS)) | environment.libraries
+    return Software(versions, environment.torch_source)
 
 
 def _copy(results: Iterable[Result], source: Run, target: Run) -> None:
@@ -57,17 +72,21 @@ def _copy(results: Iterable[Result], source: Run, target: Run) -> None:
         target.add(result)
 
 
-def _changed(manifest: Manifest, changes: dict[str, Any]) -> Manifest:
+def _changed(manifest: Manifest, updates: dict[str, Any]) -> Manifest:
     """Not model_copy, which would keep what the manifest has cached."""
-    return Manifest(**dict(manifest) | changes)
+    return Manifest(**dict(manifest) | updates | {"format": folder.FORMAT})
 
 
 def _manifest(runs: Sequence[Run]) -> Manifest:
     first = runs[0].manifest
     are_shards = any(run.manifest.options.selection.shard for run in runs)
-    for run in runs[1:]:
-        if changes := differences(_shared(first, are_shards), _shared(run.manifest, are_shards)):
-            raise UserError(f"{run.path} does not belong with {runs[0].path}:\n{changes}")
+    # An older run has no record of torch's source, so the others are not held to it.
+    model = max(runs, key=lambda run: bool(run.manifest.environment.torch_source))
+    for run in runs:
+        lines = software(model.manifest.environment).differences(software(run.manifest.environment))
+        lines += changes(_shared(model.manifest, are_shards), _shared(run.manifest, are_shards))
+        if lines:
+            raise UserError(f"{run.path} does not belong with {model.path}:\n{indented(lines)}")
     if are_shards:
         _require_every_shard(runs)
     holders: dict[str, Path] = {}
@@ -84,6 +103,7 @@ def _manifest(runs: Sequence[Run]) -> Manifest:
     return _changed(
         first,
         {
+            "environment": model.manifest.environment,
             "started": min(run.manifest.started for run in runs),
             "options": _joined([run.manifest.options for run in runs]),
             "sources": {name: digest for run in runs for name, digest in run.manifest.sources.items()},
@@ -96,8 +116,7 @@ def _manifest(runs: Sequence[Run]) -> Manifest:
 
 
 def _shared(manifest: Manifest, are_shards: bool) -> dict[str, Any]:
-    facts = software(manifest.environment)
-    facts |= manifest.options.settings.model_dump(include={"accuracy", "cache"})
+    facts = manifest.options.settings.model_dump(include={"accuracy", "cache"})
     if are_shards:
         shard = manifest.options.selection.shard
         facts |= manifest.options.selection.model_dump(exclude={"shard"}) | manifest.options.axes
@@ -151,7 +170,7 @@ def _by_machine(parts: list[Part]) -> tuple[Part, ...]:
     """One part for each environment and directory. A case that is in several belongs to the last."""
     machines: dict[str, Part] = {}
     homes: dict[str, str] = {}
-    for part in parts:
+    for part in (part.with_source({}) for part in parts):
         home = part.model_dump_json(exclude={"cases"})
         machines[home] = part
         homes |= dict.fromkeys(part.cases, home)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from compilebench.errors import UserError
-from compilebench.options import Options, differences
+from compilebench.options import Options
+from compilebench.text import indented
 
 
 def asked(options: Options, sources: dict[str, str]) -> dict[str, Any]:
@@ -12,6 +13,6 @@ def asked(options: Options, sources: dict[str, str]) -> dict[str, Any]:
     return {**options.selection.model_dump(), **options.axes, **settings, **files}
 
 
-def require_same(what: str, then: dict[str, Any], now: dict[str, Any]) -> None:
-    if changes := differences(then, now):
-        raise UserError(f"cannot resume with {what} than the run began with:\n{changes}")
+def require_same(what: str, differences: list[str]) -> None:
+    if differences:
+        raise UserError(f"cannot resume with {what} than the run began with:\n{indented(differences)}")

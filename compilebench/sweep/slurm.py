@@ -11,7 +11,7 @@ from rich.console import Console
 
 from compilebench import protocol
 from compilebench.errors import UserError
-from compilebench.options import Cluster, Options
+from compilebench.options import Cluster, Options, changes
 from compilebench.result import Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
@@ -152,8 +152,8 @@ def _require_resumable(
 ) -> None:
     manifest = run.manifest
     then, now = asked(manifest.options, manifest.sources), asked(request.options, request.sources)
-    require_same("other options", then, now)
-    require_same("other software", software(manifest.environment), software(findings.environment))
+    require_same("other options", changes(then, now))
+    require_same("other software", software(manifest.environment).differences(software(findings.environment)))
     possible = {item.case.model_copy(update={"threads": None}) for item in planned}
     for case in manifest.cases:
         if case.id not in run.finished and case.model_copy(update={"threads": None}) not in possible:

@@ -8,19 +8,18 @@ import signal
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from compilebench.environment import Environment
 from compilebench.errors import UserError
-from compilebench.options import Options, differences
+from compilebench.options import Options
 from compilebench.record import Record
 from compilebench.result import Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Run
-from compilebench.runs.merging import software
+from compilebench.runs.merging import Software, software
 from compilebench.sweep import sweep
 from compilebench.sweep.request import Request
-from compilebench.text import redact
+from compilebench.text import indented, redact
 from compilebench.views import terminal
 from compilebench.views.progress import Progress
 
@@ -41,7 +40,7 @@ class Assignment:
     options: Options  # `selection.only` has the cases
     directory: str
     sources: dict[str, str]
-    software: dict[str, Any]
+    software: Software
 
     def __call__(self) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit ignores it
@@ -68,14 +67,14 @@ class Assignment:
 
 
 class _Log(Progress):
-    def __init__(self, expected: dict[str, Any]) -> None:
+    def __init__(self, expected: Software) -> None:
         super().__init__(terminal.console())
         self._expected = expected
 
     def surveyed(self, environment: Environment) -> None:
         super().surveyed(environment)
-        if changes := differences(self._expected, software(environment)):
-            raise UserError(f"the node has other software than the run began with:\n{changes}")
+        if changes := self._expected.differences(software(environment)):
+            raise UserError(f"the node has other software than the run began with:\n{indented(changes)}")
 
 
 def narrowed(options: Options, cases: tuple[str, ...]) -> Options:

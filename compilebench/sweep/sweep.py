@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Protocol
 
 from compilebench import protocol
-from compilebench.environment import Environment
+from compilebench.environment import Environment, differences
 from compilebench.errors import UserError
-from compilebench.options import Options
+from compilebench.options import Options, changes
 from compilebench.result import Cost, Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
@@ -45,7 +45,7 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
             )
         if run:
             then = asked(run.manifest.options, run.manifest.sources)
-            require_same("other options", then, asked(options, request.sources))
+            require_same("other options", changes(then, asked(options, request.sources)))
         started, began = datetime.now(UTC), time.monotonic()
         findings = request.survey(server)
         environment = findings.environment
@@ -53,9 +53,7 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
         planned, elsewhere = request.plan(findings)
         cases = tuple(item.case for item in planned)
         if run:
-            require_same(
-                "another environment", run.manifest.environment.model_dump(), environment.model_dump()
-            )
+            require_same("another environment", differences(run.manifest.environment, environment))
             if run.manifest.cases != cases:
                 raise UserError("cannot resume: the suite's catalog has changed since the run began.")
         todo = [item for item in planned if not run or item.case.id not in run.finished]

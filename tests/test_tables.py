@@ -45,6 +45,10 @@ def values(table):
         CLEAN.replace("\n", "\n\n,,\n \n"),
         CLEAN.replace("\n", ",,\n"),
         '"Nightly" results, CPU\nlast week,,\n\n' + CLEAN,
+        '"Columns:\nname,speedup\nand more"\n' + CLEAN,
+        'Nightly;"old rows:\nbert,1,0\n"\n' + CLEAN,
+        '"Nightly results\n' + CLEAN.replace("vit", '"vit"'),
+        'name,"graph\r\nbreaks",speedup\nresnet,0,1.25\nvit,3,0.5\n',
         CLEAN.replace("vit", "name,speedup,graph_breaks\nvit"),
         "graph_breaks,,name,speedup\n0,,resnet,125E-2\n3,,vit,0.5\n",
     ],
@@ -66,6 +70,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, text):
         (CLEAN + ",1,0\n", "line 4: name is empty"),
         (CLEAN + "vit,1,0\n", "line 4: vit is on line 3 too"),
         (CLEAN.replace("resnet", '"resnet'), "line 2: this is not valid CSV"),
+        ('"A\ntitle"\n"be\nrt",1,0\n' + CLEAN, "line 3: this looks like a row.* on line 5"),
         ("bert,1,0\n" + CLEAN, "line 1: this looks like a row"),
         ("name,speedup,Speedup\n", "line 1: the column speedup is there twice"),
         ("name;speedup\nvit;1.234\n", "line 2: speedup is '1.234', which could be 1.234 or 1234"),
@@ -85,7 +90,13 @@ def test_the_rest_of_the_file_settles_what_a_mark_means(read, other, text, value
     assert read(f"name;speedup\na;{other}\nb;{text}\n").lines[1].number("speedup") == value
 
 
-@pytest.mark.parametrize("text", ["a,8\nb,16\n", "Name;Size\na;8\nb;16", "Sizes\t\n\na\t8\nb\t16\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("a,8\nb,16\n", "Name;Size\na;8\nb;16", "Sizes\t\n\na\t8\nb\t16\n"),
+        *('"a\n",8\nb,16\n', '"\na";"8\n"\nb;16\n', '"Sizes for\nc,4\nand d"\na,8\nb,16\n'),
+    ],
+)
 def test_a_header_may_be_optional(read, text):
     table = read(text, ("name", "size"), header_optional=True)
     assert {name: line.count("size") for name, line in table.by("name").items()} == {"a": 8, "b": 16}
@@ -99,7 +110,7 @@ names = st.text('ab ,;\t"é/=\n', max_size=8).map(lambda text: f"m{text}x")
     delimiter=st.sampled_from(",;\t"),
     mark=st.sampled_from(".,"),
     ending=st.sampled_from(["\n", "\r\n", "\n\n\n\n"]),
-    top=st.sampled_from(["", "\ufeff", "A title\n", "\n\n"]),
+    top=st.sampled_from(["", "\ufeff", "A title\n", "\n\n", '"A\nname,speedup\ntitle"\n']),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_any_way_of_saving_a_table_reads_back(read, rows, delimiter, mark, ending, top, quoting):

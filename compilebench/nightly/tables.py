@@ -21,6 +21,8 @@ NUMBERS = {  # by decimal mark
     )
     for mark, other in (".,", ",.")
 }
+# A row before the delimiter is known. A line break ends it, unless that is inside a well quoted cell.
+ROW = re.compile(rf'(?:(?<![^{DELIMITERS}\n]) *+"(?:[^"]++|"")*+"(?![^{DELIMITERS}\n])|.)*+\n?')
 
 
 @dataclass(frozen=True)
@@ -94,13 +96,14 @@ def word(text: str) -> str:
 
 def read_table(path: Path, *layouts: Sequence[str], header_optional: bool = False) -> Table:
     """Each layout lists the columns of one kind of file. A file without a header has the first layout."""
-    physical = io.StringIO(_text(path)).readlines()
-    if found := _find_header(physical, layouts):
+    content = _text(path)
+    physical = io.StringIO(content).readlines()
+    if found := _find_header(content, layouts):
         start, delimiter, layout = found
         (_, header), *records = _records(path, physical, start, delimiter)
     elif header_optional:
         layout, header = layouts[0], list(layouts[0])
-        start, delimiter = _find_first_row(physical, len(layout))
+        start, delimiter = _find_first_row(content, len(layout))
         records = list(_records(path, physical, start, delimiter))
     else:
         wanted = ", or ".join(" and ".join(layout) for layout in layouts)
@@ -109,11 +112,12 @@ def read_table(path: Path, *layouts: Sequence[str], header_optional: bool = Fals
     columns = [word(heading) or f"column {index}" for index, heading in enumerate(header, 1)]
     if repeated := [column for column, times in Counter(columns).items() if times > 1]:
         raise _error(path, start + 1, f"the column {repeated[0]} is there twice.")
-    for position, text in enumerate(physical[:start], 1):
+    title = "".join(physical[:start])
+    for above, text in _rows(title):
         cells = dict(zip(columns, _split(text, delimiter), strict=False))
         if len(cells) >= min(3, len(columns)) and all(cells.get(column) for column in layout):
             raise _error(
-                path, position, f"this looks like a row, but the header is below it, on line {start + 1}."
+                path, above + 1, f"this looks like a row, but the header is below it, on line {start + 1}."
             )
 
     named = max(index for index, heading in enumerate(header, 1) if heading)
@@ -127,7 +131,7 @@ def read_table(path: Path, *layouts: Sequence[str], header_optional: bool = Fals
             cells = dict(zip(columns[:named], row + [""] * named, strict=False))
             lines.append(Line(path, position, cells, len(row) < named, mark))
     headings = dict(zip(columns[:named], header, strict=False))
-    return Table(layout, headings, lines, "".join(physical[:start]), delimiter)
+    return Table(layout, headings, lines, title, delimiter)
 
 
 def _text(path: Path) -> str:
@@ -143,10 +147,16 @@ def _text(path: Path) -> str:
     return text
 
 
-def _find_header(
-    physical: list[str], layouts: Sequence[Sequence[str]]
-) -> tuple[int, str, Sequence[str]] | None:
-    for index, text in enumerate(physical):
+def _rows(content: str) -> Iterator[tuple[int, str]]:
+    """The text of each, with the number of lines above it."""
+    above = 0
+    for match in ROW.finditer(content):
+        yield above, match[0]
+        above += match[0].count("\n")
+
+
+def _find_header(content: str, layouts: Sequence[Sequence[str]]) -> tuple[int, str, Sequence[str]] | None:
+    for index, text in _rows(content):
         for delimiter in DELIMITERS:
             words = set(map(word, _split(text, delimiter)))
             if layout := next((layout for layout in layouts if words.issuperset(layout)), None):
@@ -154,8 +164,8 @@ def _find_header(
     return None
 
 
-def _find_first_row(physical: list[str], width: int) -> tuple[int, str]:
-    for index, text in enumerate(physical):
+def _find_first_row(content: str, width: int) -> tuple[int, str]:
+    for index, text in _rows(content):
         for delimiter in reversed(DELIMITERS):  # a comma may be a decimal mark
             if sum(map(bool, _split(text, delimiter))) >= width:
                 return index, delimiter

@@ -73,6 +73,16 @@ def test_a_refusal_is_shown_and_not_retried(follow, capsys):
     assert "stopped: no C++ compiler." in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("why", "is_final"), [("(PartitionNodeLimit)", False), ("(PartitionTimeLimit)", True)]
+)
+def test_a_job_waits_for_drained_nodes_but_not_for_a_limit(follow, monkeypatch, why, is_final):
+    states = iter([{"1": ("PENDING", why)}, {}])
+    monkeypatch.setattr(ScriptedQueue, "states", lambda _: next(states))
+    watch, _ = follow(lambda start, _: end(start))
+    assert bool(watch.refusals) == is_final
+
+
 def test_a_case_that_died_with_its_job_is_run_again(follow):
     killed = {"status": "crash", "reason": "the process died of signal 15 (Terminated) while compiling"}
 

@@ -24,7 +24,8 @@ ENDED = frozenset(
     }
 )
 # Reasons for which a job would wait for ever. By default, sbatch accepts such a job.
-IMPOSSIBLE = frozenset({"(PartitionConfig)", "(PartitionTimeLimit)", "(PartitionNodeLimit)"})
+# PartitionNodeLimit is not among them, because Slurm also gives it while nodes are down or drained.
+IMPOSSIBLE = frozenset({"(PartitionConfig)", "(PartitionTimeLimit)"})
 CANCEL_TIMEOUT_S = 120
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compilebench.errors import UserError
 from compilebench.nightly import outcomes
-from compilebench.nightly.outcomes import BY_CASE, BY_NAME, Outcome
+from compilebench.nightly.outcomes import BY_CASE, BY_NAME, COUNTED, Outcome
 from compilebench.nightly.tables import Table, read_table
 from compilebench.runs.folder import write_atomically
 from compilebench.views.spreadsheets import spreadsheet_cell
@@ -48,6 +48,9 @@ def write(expected: Expected, rows: dict[str, Outcome]) -> None:
     writer.writerow(headings.values())
     for name, row in sorted(rows.items(), key=lambda item: item[0]):
         cells = {**row.cells, key: name, status: row.status, "graph_breaks": row.graph_breaks}
+        needs_filler = row.status not in COUNTED or row.cells.get("graph_breaks") == 0
+        if expected.by_name and needs_filler:  # upstream's checker cannot read an empty cell
+            cells["graph_breaks"] = row.graph_breaks or 0
         text.write(UPSTREAM_GAP if expected.by_name else "")
         writer.writerow(spreadsheet_cell(cells.get(column), ".6f") for column in headings)
     try:

@@ -11,7 +11,7 @@ from compilebench.nightly.tables import Line, Table, word
 from compilebench.result import Result, Status
 from compilebench.runs.folder import UNFINISHED, Run
 from compilebench.views.rows import Row
-from compilebench.views.upstream import accuracy_row
+from compilebench.views.upstream import accuracy_row, filled
 
 BY_CASE = ("case", "status")
 BY_NAME = ("name", "accuracy")  # upstream's
@@ -22,6 +22,8 @@ STATUSES = {word(status): status.value for status in Status}
 UNCHECKED_PASS = "pass_due_to_skip"
 # Upstream keeps adding ways to fail, so those are known by their look.
 UPSTREAM_STATUS = re.compile(rf"{UNCHECKED_PASS}|(\w*_)?(fail|failed|error|oom|differ|not)(_\w*)?")
+# These got as far as a count of graph breaks. For any other status, a 0 in upstream's format is a filler.
+COUNTED = (Status.PASS, UNCHECKED_PASS, Status.FAIL_ACCURACY, Status.NOT_COMPILED, Status.INCONCLUSIVE)
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,10 @@ def of_table(table: Table) -> dict[str, Outcome]:
             raise line.error(
                 f"{name!r} is not a case id, which is like SUITE/MODEL/inductor/inference/float32/cpu."
             )
-        reason = line.cells.get("reason", "")
-        outcomes[name] = Outcome(_status(line, status), line.count("graph_breaks"), reason, line.cells)
+        found, breaks = _status(line, status), line.count("graph_breaks")
+        if table.layout == BY_NAME and found not in COUNTED:
+            breaks = breaks or None
+        outcomes[name] = Outcome(found, breaks, line.cells.get("reason", ""), line.cells)
     return outcomes
 
 
@@ -60,7 +64,7 @@ def of_run(run: Run, by_name: bool) -> dict[str, Outcome]:
                 "Use an expected file that is keyed by case: --update creates one."
             )
         cells = accuracy_row(result)
-        outcomes[key] = Outcome(result.status.value, cells["graph_breaks"], result.reason, cells)
+        outcomes[key] = Outcome(result.status.value, cells["graph_breaks"], result.reason, filled(cells))
     return outcomes
 
 

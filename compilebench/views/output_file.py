@@ -2,6 +2,7 @@
 
 import csv
 import fcntl
+import io
 import os
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from compilebench.errors import UserError
 from compilebench.options import Options
 from compilebench.runs.folder import Run, write_atomically
 from compilebench.views.spreadsheets import csv_text
-from compilebench.views.upstream import upstream_tables
+from compilebench.views.upstream import filled, upstream_tables
+
+NO_BATCH_SIZE = ("", "0")
 
 
 def verify(path: Path, options: Options) -> None:
@@ -43,17 +46,28 @@ def write(path: Path, run: Run) -> None:
     rows = [row for name, table in upstream_tables(run).items() if name.endswith(ending) for row in table]
     if not rows:
         return
-    header, *lines = csv_text(rows, ".6f").splitlines()
-    replaced = {_model(line) for line in lines} if selection.only else set()
+    header, *new = _records(csv_text(list(map(filled, rows)), ".6f"))
     lock = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        earlier = path.read_text(encoding="utf-8").splitlines() if adds and path.exists() else [header]
-        kept = (line for line in earlier if line and _model(line) not in replaced)
-        write_atomically(path, "\n".join([*kept, *lines, ""]))
+        earlier = _records(path.read_text(encoding="utf-8")) if adds and path.exists() else [header]
+        replaced = [old for row in new for old in _superseded(row, earlier)] if selection.only else []
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([*(r for r in earlier if r not in replaced), *new])
+        write_atomically(path, text.getvalue())
     finally:
         os.close(lock)
 
 
-def _model(line: str) -> tuple[str, ...]:
-    return tuple(next(csv.reader([line]))[:3])
+def _records(text: str) -> list[list[str]]:
+    return [row for row in csv.reader(io.StringIO(text)) if row]
+
+
+def _superseded(row: list[str], earlier: list[list[str]]) -> list[list[str]]:
+    """The rows of the same device, name and batch size. A case that fails early may have no batch size."""
+    named = [old for old in earlier if old[:2] == row[:2]]
+    if len(named) == 1 and row[2] in NO_BATCH_SIZE:
+        return named
+    return [old for old in named if old[2:3] == row[2:3]] or [
+        old for old in named if "".join(old[2:3]) in NO_BATCH_SIZE
+    ]

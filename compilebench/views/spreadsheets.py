@@ -5,14 +5,14 @@ import io
 
 from compilebench.runs.folder import Run, write_atomically
 from compilebench.views.rows import Row, row
-from compilebench.views.upstream import upstream_tables
+from compilebench.views.upstream import filled, upstream_tables
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def spreadsheets(run: Run) -> dict[str, str]:
     """The text of each, by file name."""
-    files = {name: csv_text(rows, ".6f") for name, rows in upstream_tables(run).items()}
+    files = {name: csv_text(list(map(filled, rows)), ".6f") for name, rows in upstream_tables(run).items()}
     return {"results.csv": csv_text([row(result, run.manifest) for result in run.results], ".6g"), **files}
 
 

@@ -1,6 +1,7 @@
 """Results in the two CSV formats of PyTorch's benchmarks/dynamo, a pair of files for each configuration."""
 
 import hashlib
+import math
 import re
 from collections import defaultdict
 
@@ -10,9 +11,20 @@ from compilebench.runs.folder import UNFINISHED, Run
 from compilebench.views.rows import Row
 
 LONGEST_START = 100  # of a file's name
+COUNTERS = (
+    *("calls_captured", "unique_graphs", "fallbacks_to_eager", "graph_breaks", "unique_graph_breaks"),
+    *("autograd_captures", "autograd_compiles", "cudagraph_skips"),
+)
+
+
+def filled(row: Row) -> Row:
+    """With a filler in each empty cell that upstream's checkers need. A latency of 0 would pass them."""
+    fillers = {**dict.fromkeys(("batch_size", "speedup", *COUNTERS), 0), "abs_latency": math.inf}
+    return {column: fillers.get(column) if value is None else value for column, value in row.items()}
 
 
 def upstream_tables(run: Run) -> dict[str, list[Row]]:
+    """By file name. A figure that was not measured is None."""
     tables: defaultdict[str, list[Row]] = defaultdict(list)
     for result in run.results:
         # Upstream has no row for a model left out on purpose. One left unfinished must not vanish.
@@ -39,7 +51,7 @@ def accuracy_row(result: Result) -> Row:
 
 
 def _performance(result: Result) -> Row:
-    speedup, memory = result.timing and result.timing.speedup, result.memory
+    speedup, memory = result.timing.speedup if result and result.timing else None, result.memory
     return {
         **_model(result),
         "speedup": speedup and speedup.value,
@@ -67,14 +79,16 @@ def _compilation(result: Result) -> Row:
 
 
 def _counters(result: Result) -> Row:
-    capture = result.capture
+    if not (capture := result.capture):
+        return dict.fromkeys(COUNTERS)
+    unique = len(capture.break_reasons) if capture.unique_breaks is None else capture.unique_breaks
     return {
-        "calls_captured": capture and capture.calls_captured,
-        "unique_graphs": capture and capture.graphs,
-        "fallbacks_to_eager": capture and capture.fallbacks_to_eager,
-        "graph_breaks": capture and capture.graph_breaks,
-        "unique_graph_breaks": capture and len(capture.break_reasons),
-        "autograd_captures": capture and capture.autograd_captures,
-        "autograd_compiles": capture and capture.autograd_compiles,
-        "cudagraph_skips": capture and capture.cudagraph_skips,
+        "calls_captured": capture.calls_captured,
+        "unique_graphs": capture.graphs,
+        "fallbacks_to_eager": capture.fallbacks_to_eager,
+        "graph_breaks": capture.graph_breaks,
+        "unique_graph_breaks": unique,
+        "autograd_captures": capture.autograd_captures,
+        "autograd_compiles": capture.autograd_compiles,
+        "cudagraph_skips": capture.cudagraph_skips,
     }

@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -24,6 +25,9 @@ def options(line):
         ("--dynamic-shapes", "--dynamic -c assume_static_by_default=false"),
         ("--dynamic-shapes --dynamic-batch-only", "--dynamic-batch-only"),
         ("--export-aot-inductor --nopython", "--backend aot_inductor --fullgraph"),
+        ("--device-index 1 --quiet -q --cold_start_latency", "--device cuda:1 --cache cold"),
+        ("-d cpu -d xpu --device-index=2", "--device cpu --device xpu:2"),
+        ("--specialize-int --disable-split-reductions", "-c specialize_int=true -c split_reductions=false"),
         ("--inductor-config a=1 --warm-start-latency", "-c a=1 --warm-start"),
         (
             "--inductor-compile-mode max-autotune --disable-cudagraphs",
@@ -39,6 +43,9 @@ def test_a_flag_means_what_it_does_upstream(theirs, ours):
     ("line", "advice"),
     [
         ("--cosine", "error_ratio"),
+        ("--ci --tolerance 1e-2", "error_ratio"),
+        ("--device-index 0,1", "one number"),
+        ("--device-index 0 -d cuda:1", "contradicts"),
         ("--iterations 9", "later_inputs"),
         ("--only path:/a.py,class:B", "file.py:build"),
         ("--hf-inference-mode decode", "NAME:decode"),
@@ -51,6 +58,49 @@ def test_any_other_is_refused_in_one_line(line, advice):
     with pytest.raises(UserError, match=advice) as refusal:
         options(line)
     assert "\n" not in str(refusal.value)
+
+
+UPSTREAM = [line.split() for line in (TESTS / "data" / "upstream-flags.txt").read_text().splitlines()]
+VALUES = {
+    "--amp-dtype": "float16 --amp",
+    "--inductor-compile-mode": "default",
+    "--inductor-config": "a=1",
+    "--output-directory": "d --output a.csv",
+    "--partition-id": "0",
+}
+
+
+def refusal(line):
+    try:
+        upstream_flags.translated(run.make_context("run", shlex.split(line)).params)
+    except UserError as error:
+        return str(error)
+    return ""
+
+
+def test_every_spelling_of_every_flag_works_or_says_what_to_use():
+    assert len(UPSTREAM) == 125
+    documented = set(re.findall(r"(?<=`)-[-\w]+", (TESTS.parent / "docs" / "upstream.md").read_text()))
+    for words in (words for words in UPSTREAM if words != ["--compiled-autograd"]):
+        assert documented & set(words)
+        value = VALUES.get(words[0], "1") if "VALUE" in words else "2" * (words == ["--ddp"])
+        for flag in set(words) - {"VALUE"}:
+            if why := refusal(f"{flag} {value}"):
+                assert re.fullmatch(r"--\S+ is not supported: .*\b([Uu]se|set) .*", why)
+                joined = f"{flag}=1e-2" if flag.startswith("--") else flag
+                assert {refusal(line) for line in (flag, f"{flag} 1e-2", joined, f"{flag} --fast")} == {why}
+
+
+def test_a_refusal_is_one_line_and_exit_code_2_even_with_no_suite(cli):
+    refused = cli("run", "--ci", "--tolerance", "1e-2")
+    assert (refused.code, len(refused.stderr.splitlines())) == (2, 1)
+    assert "error_ratio" in refused.stderr
+
+
+@pytest.mark.parametrize("line", ["--ddp", "--ddp --multiprocess"])
+def test_ddp_without_a_number_says_what_to_use(line):
+    with pytest.raises(UserError, match="Use --ddp N"):
+        upstream_flags.Command("run", params=run.params).make_context("run", line.split())
 
 
 def test_a_batch_size_file_is_read_as_people_save_it(tmp_path):

@@ -67,6 +67,8 @@ def _apply(context: click.Context, _: click.Parameter, text: str | None) -> None
             raise UserError(f"{path}, profile.{name}: {unknown('option', key, options)}")
         if isinstance(value, list | dict) and not parameter.multiple:
             raise UserError(f"{path}, profile.{name}: {key} takes one value.")
+        if value is False and str(parameter.name).startswith(upstream_flags.PREFIX):
+            continue  # a refused switch that is off
         context.default_map[str(parameter.name)] = _words(value) if parameter.multiple else str(value)
 
 

@@ -1,5 +1,6 @@
 """The flags of PyTorch's benchmarks/dynamo that compilebench spells otherwise. None is in --help."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, get_args
 import click
 
 from compilebench.case import AMP, CompileMode
+from compilebench.cli.upstream_refusals import REFUSALS
 from compilebench.errors import UserError
 
 FLAG = None  # as a type: it takes no value
@@ -19,7 +21,7 @@ PREFIX = "upstream_"
 
 @dataclass(frozen=True)
 class Spelling:
-    """`means` gives our options for one value. Several values of one of ours add up."""
+    """`means` gives our options for one value. Several values of one of ours add up, and so does a tuple."""
 
     flags: str
     kind: Any = FLAG
@@ -28,8 +30,29 @@ class Spelling:
     notice: str = ""
 
     @property
+    def flag(self) -> str:
+        return self.flags.split()[0]
+
+    @property
     def name(self) -> str:
-        return PREFIX + self.flags.split()[-1].lstrip("-").replace("-", "_")
+        return PREFIX + self.flag.lstrip("-").replace("-", "_")
+
+    def option(self) -> click.Option:
+        names = [*self.flags.split(), self.name]
+        if self.refusal:  # it takes a value or none, so that the refusal is reached either way
+            return click.Option(names, hidden=True, is_flag=False, flag_value="", multiple=True)
+        if self.kind is FLAG:
+            return click.Option(names, hidden=True, is_flag=True)
+        return click.Option(names, hidden=True, type=self.kind, multiple=True)
+
+
+class Command(click.Command):
+    """Upstream's --ddp takes no value, and click would take the next flag for ours."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if any(word == "--ddp" and then.startswith("-") for word, then in itertools.pairwise([*args, "-"])):
+            raise UserError("--ddp needs the number of ranks. Use --ddp N, without --multiprocess.")
+        return super().parse_args(ctx, args)
 
 
 def _only(name: str) -> dict[str, Any]:
@@ -48,7 +71,14 @@ def _iterations(count: int) -> dict[str, Any]:
     return {}
 
 
-_JUDGED = "results are judged by error_ratio against float64. Use --accuracy"
+def _sets(*options: str) -> Callable[[Any], dict[str, Any]]:
+    return lambda _: {"config": options}
+
+
+def _explains(_: object) -> dict[str, Any]:
+    return {"explain": True}
+
+
 SPELLINGS = (
     Spelling("--performance", means=lambda _: {"jobs": 1}),
     Spelling("--only", str, _only),
@@ -65,19 +95,38 @@ SPELLINGS = (
     ),
     Spelling("--export-aot-inductor", means=lambda _: {"backend": "aot_inductor"}),
     Spelling("--export", means=lambda _: {"backend": "export_strict"}),
+    Spelling("--overhead", means=lambda _: {"backend": "eager"}),
+    Spelling("--speedup-dynamo-ts", means=lambda _: {"backend": "ts"}),
+    Spelling("--nvfuser"),  # it does nothing upstream
     Spelling("--disable-cudagraphs"),
+    Spelling("--disable-split-reductions", means=_sets("split_reductions=false")),
+    Spelling("--disable-persistent-reductions", means=_sets("triton.persistent_reductions=false")),
+    Spelling("--disable-divisible-by-16", means=_sets("triton.divisible_by_16=false")),
+    Spelling("--specialize-int", means=_sets("specialize_int=true")),
+    Spelling("--suppress-errors", means=_sets("suppress_errors=true")),
+    Spelling(
+        "--propagate-real-tensors",
+        means=_sets(
+            "capture_scalar_outputs=true",
+            "capture_dynamic_output_shape_ops=true",
+            "fake_tensor_propagate_real_tensors=true",
+        ),
+    ),
+    Spelling("--optimize-ddp-mode", str, lambda mode: {"config": f"optimize_ddp={mode}"}),
+    Spelling("--distributed-master-port", str, notice="is not needed, because ranks meet through a file"),
     Spelling("--nopython", means=lambda _: {"fullgraph": True}),
     Spelling("--inductor-config", str, lambda option: {"config": option}),
     Spelling("--dynamic-shapes"),
     Spelling("--batch_size", click.IntRange(1), lambda size: {"batch_size": size}),
     Spelling("--devices", str, lambda device: {"device": device}),
+    Spelling("--device-index", str),
     Spelling("--float32", means=lambda _: {"dtype": "float32"}),
     Spelling("--float16", means=lambda _: {"dtype": "float16"}),
     Spelling("--bfloat16", means=lambda _: {"dtype": "bfloat16"}),
     Spelling("--amp", means=lambda _: {"dtype": AMP}),
     Spelling("--amp-dtype", click.Choice(["bfloat16", "float16"])),
-    Spelling("--cold-start-latency", means=lambda _: {"cache": "cold"}),
-    Spelling("--warm-start-latency", means=lambda _: {"warm_start": True}),
+    Spelling("--cold-start-latency --cold_start_latency", means=lambda _: {"cache": "cold"}),
+    Spelling("--warm-start-latency --warm_start_latency", means=lambda _: {"warm_start": True}),
     Spelling("--iterations", click.IntRange(1), _iterations),
     Spelling(
         "--ci",
@@ -86,51 +135,60 @@ SPELLINGS = (
     ),
     Spelling("--no-translation-validation"),  # it is off
     Spelling("--dashboard"),  # memory is always measured on a warm call
+    Spelling("--use-warm-peak-memory --use_warm_peak_memory"),
+    Spelling("--collect-outputs", notice="changes nothing: gradients are always checked, apart from timing"),
     Spelling("--output-directory", Path),
-    Spelling("--timing", means=lambda _: {"explain": True}),
-    Spelling("--print-compilation-time", means=lambda _: {"explain": True}),
-    Spelling("--tolerance", refusal=_JUDGED),
-    Spelling("--cosine", refusal=_JUDGED),
+    Spelling("--dump-raw-metrics", notice="writes no .npy files. Every sample is in RUN/cases"),
+    Spelling("--quiet -q"),  # torch's logs go to the run folder
+    Spelling("--progress"),
+    Spelling("--print-dataframe-summary"),
+    Spelling("--timing", means=_explains),
+    Spelling("--stats", means=_explains),
+    Spelling("--print-compilation-time", means=_explains),
+    Spelling("--print-memory", means=_explains),
+    Spelling("--_print-latency-ms", means=_explains),
+    Spelling("--print-graph-breaks", means=_explains),
     Spelling(
-        "--profiler-trace-name", str, refusal="use --export-profiler-trace, which names each after its case"
+        "--log-graph-breaks", means=_explains, notice="writes no CSV. The breaks are printed at the end"
     ),
-    Spelling("--deterministic", refusal="use -c deterministic=true"),
-    Spelling("--batch-invariant", refusal="to check other batch sizes, use --dynamic-batch-only"),
-    Spelling("--compare-backed-unbacked", refusal="to compare with static shapes, use --static --dynamic"),
-    Spelling("--unbacked-batch-only", refusal="use --dynamic-batch-only, whose sizes are backed"),
-    Spelling("--hf-inference-mode", str, refusal="use --model NAME:prefill or --model NAME:decode"),
-    Spelling("--prompt-length", str, refusal="use --variant seqN for a shorter prompt"),
-    Spelling("--decode-length", str, refusal="use --model NAME:decode, which times one step"),
+    *(Spelling(flags, str, refusal=advice) for flags, advice in REFUSALS),
 )
 
 
 def declared() -> list[click.Option]:
-    return [
-        click.Option([*spelling.flags.split(), spelling.name], hidden=True, is_flag=True)
-        if spelling.kind is FLAG
-        else click.Option(
-            [*spelling.flags.split(), spelling.name], hidden=True, type=spelling.kind, multiple=True
-        )
-        for spelling in SPELLINGS
-    ]
+    return [spelling.option() for spelling in SPELLINGS]
 
 
 def translated(given: dict[str, Any]) -> dict[str, Any]:
     """`given`, in our own options alone."""
     ours = {name: value for name, value in given.items() if not name.startswith(PREFIX)}
-    theirs = {spelling.flags: value for spelling in SPELLINGS if (value := given[spelling.name])}
-    for spelling in (spelling for spelling in SPELLINGS if spelling.flags in theirs):
+    used = [spelling for spelling in SPELLINGS if given[spelling.name]]
+    theirs = {spelling.flag: given[spelling.name] for spelling in used}
+    for spelling in used:
         if spelling.refusal:
-            raise UserError(f"{spelling.flags} is not supported: {spelling.refusal}.")
-        if spelling.notice:
-            click.echo(f"Note: {spelling.flags} {spelling.notice}.", err=True)
-        for value in (True,) if spelling.kind is FLAG else theirs[spelling.flags]:
+            raise UserError(f"{spelling.flag} is not supported: {spelling.refusal}.")
+        for value in (True,) if spelling.kind is FLAG else theirs[spelling.flag]:
             for name, meant in spelling.means(value).items():
-                if not isinstance(ours[name], tuple) and ours[name] not in (None, False, meant):
-                    raise UserError(f"{spelling.flags} contradicts --{name} {ours[name]}.")
-                ours[name] = (*ours[name], meant) if isinstance(ours[name], tuple) else meant
+                if isinstance(ours[name], tuple):
+                    ours[name] += meant if isinstance(meant, tuple) else (meant,)
+                elif ours[name] in (None, False, meant):
+                    ours[name] = meant
+                else:
+                    raise UserError(f"{spelling.flag} contradicts --{name} {ours[name]}.")
     _combine(theirs, ours)
+    for spelling in used:
+        if spelling.notice:
+            click.echo(f"Note: {spelling.flag} {spelling.notice}.", err=True)
     return ours
+
+
+def _indexed(devices: tuple[str, ...], index: str) -> tuple[str, ...]:
+    if not re.fullmatch("[0-9]{1,4}", index):
+        raise UserError("--device-index takes one number. For several devices, use --ddp N or --shard.")
+    if clash := next((name for name in devices if name.partition(":")[2] not in ("", index)), None):
+        raise UserError(f"--device-index {index} contradicts --device {clash}.")
+    kinds = [name.partition(":")[0] for name in devices] or ["cuda"]
+    return tuple(kind if kind == "cpu" else f"{kind}:{int(index)}" for kind in kinds)
 
 
 def _combine(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
@@ -148,6 +206,8 @@ def _combine(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
         ours |= {"dynamic": True, "config": (*ours["config"], "assume_static_by_default=false")}
     if "--disable-cudagraphs" in theirs and ours["compile_mode"]:  # otherwise they are off already
         ours["config"] += ("triton.cudagraphs=false",)
+    if "--device-index" in theirs:
+        ours["device"] = _indexed(ours["device"], theirs["--device-index"][-1])
     if "--amp-dtype" in theirs:
         if AMP not in ours["dtype"]:
             raise UserError("--amp-dtype needs --amp.")

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 TRIMMED = 0.2  # of the pairs, at each end
@@ -29,21 +29,33 @@ class Speedup(NamedTuple):
         return self.uncertainty > NOISY
 
 
+class Error(NamedTuple):
+    """A standard error."""
+
+    size: float
+    freedom: float
+
+
+def trimmed_mean(values: Iterable[float]) -> tuple[float, Error]:
+    """With Tukey and McLaughlin's standard error."""
+    ordered = sorted(values)
+    cut = int(TRIMMED * len(ordered))
+    kept = ordered[cut : len(ordered) - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    variance = statistics.variance(winsorised) * (len(ordered) - 1) / (len(kept) * (len(kept) - 1))
+    return statistics.fmean(kept), Error(math.sqrt(variance), len(kept) - 1)
+
+
 def estimate_speedup(eager: Sequence[float], compiled: Sequence[float]) -> Speedup:
-    """The trimmed mean of the pairs' log ratios, with Tukey and McLaughlin's 95% interval.
+    """The trimmed mean of the pairs' log ratios, with its 95% interval.
 
     Pairing cancels a machine's slow drift, and trimming drops the pairs that something interrupted.
     The two latencies lie either side of the median pair, so their ratio is the speedup.
     """
     from scipy.special import stdtrit  # slow to import, and most commands never need it
 
-    logs = sorted(math.log(e / c) for e, c in zip(eager, compiled, strict=True))
-    cut = int(TRIMMED * len(logs))
-    kept = logs[cut : len(logs) - cut]
-    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-    variance = statistics.variance(winsorised) * (len(logs) - 1) / (len(kept) * (len(kept) - 1))
-    reach = float(stdtrit(len(kept) - 1, 0.975)) * math.sqrt(variance)
-    centre = statistics.fmean(kept)
+    centre, error = trimmed_mean(math.log(e / c) for e, c in zip(eager, compiled, strict=True))
+    reach = float(stdtrit(error.freedom, 0.975)) * error.size
     level = statistics.median(math.sqrt(e * c) for e, c in zip(eager, compiled, strict=True))
     return Speedup(
         value=math.exp(centre),

@@ -2,32 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from scipy.special import stdtrit
 
 from compilebench.result import Timing
-from compilebench.stats import TRIMMED
+from compilebench.stats import Error, trimmed_mean
 
 FALSE_ALARMS = 0.01  # at most the chance that a comparison of identical runs calls any case slower
 BETWEEN_RUNS = 0.015  # the standard deviation of a speedup from run to run, which no run's samples show
 MANY = 1e6  # degrees of freedom
-
-
-class Error(NamedTuple):
-    """A standard error."""
-
-    size: float
-    freedom: float
-
-
 ASSUMED_ERROR = Error(0.015, MANY)  # of a speedup that comes without its samples
 
 
 def sampling_error(timing: Timing) -> Error:
-    pairs, speedup = len(timing.eager_s), timing.speedup
-    freedom = pairs - 2 * int(TRIMMED * pairs) - 1
-    return Error(math.log(speedup.high / speedup.value) / float(stdtrit(freedom, 0.975)), freedom)
+    """Of the speedup."""
+    return trimmed_mean(math.log(e / c) for e, c in zip(timing.eager_s, timing.compiled_s, strict=True))[1]
 
 
 def margin(errors: Sequence[Error], tests: int = 1) -> float:

@@ -1,6 +1,5 @@
 """The configurations of a run, side by side."""
 
-import statistics
 from collections.abc import Iterator
 
 from rich.table import Table
@@ -44,12 +43,19 @@ def side_by_side(run: Run) -> Iterator[Table | str]:
         for heading in ("model", *shown, *["fastest that passed"] * with_fastest):
             table.add_column(Text(heading), overflow="fold")
         for (_, model), row in rows.items():
-            cells = [*(_cell(row.get(column)) for column in shown), *[_fastest(row)] * with_fastest]
+            cells = [_cell(row.get(column)) for column in shown]
+            if with_fastest:
+                best = _fastest([row])
+                cells.append("cannot be told apart: " * (len(best) > 1) + "; ".join(best))
             table.add_row(*map(Text, (printable(model), *cells)))
         yield table
         yield ""
-    if len(rows) > 1 and not several_modes and (overall := _fastest_overall(list(rows.values()), columns)):
-        yield f"Fastest that passed on every model: {overall}\n"
+    if is_timed and len(rows) > 1 and not several_modes:
+        best = _fastest([row for row in rows.values() if not any(r.is_overhead for r in row.values())])
+        if len(best) > 1:
+            yield f"Of those that passed on every model, these cannot be told apart: {'; '.join(best)}\n"
+        elif best:
+            yield f"Fastest that passed on every model: {best[0]}\n"
 
 
 def _cell(result: Result | None) -> str:
@@ -58,25 +64,7 @@ def _cell(result: Result | None) -> str:
     return f"{result.timing.speedup.compiled_s * 1e3:.4g} ms ({result.timing.speedup.value:.2f}x)"
 
 
-def _seconds_an_item(row: dict[str, Result]) -> dict[str, float]:
-    """Not the speedup: each configuration has an eager of its own."""
-    return {
-        column: result.timing.speedup.compiled_s / (result.batch_size or 1)
-        for column, result in row.items()
-        if result and result.timing
-    }
+def _fastest(rows: list[dict[str, Result]]) -> list[str]:
+    from compilebench.nightly import ranking  # it imports scipy, which is slow
 
-
-def _fastest(row: dict[str, Result]) -> str:
-    seconds = _seconds_an_item(row)
-    return min(seconds, key=seconds.__getitem__, default="")
-
-
-def _fastest_overall(rows: list[dict[str, Result]], columns: list[str]) -> str:
-    timed = [_seconds_an_item(row) for row in rows if not any(r.is_overhead for r in row.values())]
-    means = {
-        column: statistics.geometric_mean(row[column] for row in timed)
-        for column in columns
-        if timed and all(column in row for row in timed)
-    }
-    return min(means, key=means.__getitem__, default="")
+    return ranking.fastest(rows)

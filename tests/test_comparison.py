@@ -13,8 +13,9 @@ from compilebench.nightly.changes import Verdict
 from compilebench.nightly.comparison import compare
 from compilebench.nightly.sides import Metric, side_of
 from compilebench.nightly.significance import Error, margin
-from compilebench.result import CompileTime, Cost, Fingerprint, PeakMemory, Timing
+from compilebench.result import CompileTime, Cost, Fingerprint, PeakMemory, Timing, Wrong
 from compilebench.runs.folder import Run
+from compilebench.text import one_line
 
 
 def timed(
@@ -193,6 +194,64 @@ def test_it_opens_with_the_environment_and_other_hardware_does_not_compare(compa
     assert code == 0
     assert "-> 9.0" in opening and "CXX: none -> clang++" in opening
     assert "not comparable: hardware" in output and "no timing could be compared" in output
+
+
+SOURCE = {f"f{index:04}.py": "a" for index in range(2000)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "text"),
+    [
+        (SOURCE, SOURCE, "The environment is the same."),
+        (SOURCE, SOURCE | {"f0007.py": "b"}, "differs:\n  torch/f0007.py: changed"),
+        (SOURCE, dict.fromkeys(SOURCE, "b"), "1990 more"),
+        ({}, SOURCE, "The old run did not record torch's Python source"),
+        ({}, {}, "Neither run recorded"),
+    ],
+)
+def test_it_names_the_changed_files_of_torch(tmp_path, old, new, text):
+    runs = (write_run(tmp_path / n, [result("m")], {"torch_source": s}) for n, s in (("a", old), ("b", new)))
+    opening = call(command, *runs)[1].partition("\n\n")[0]
+    assert text in opening
+    assert ("is the same" in opening) == (old is new is SOURCE)
+    assert len(opening) < 1000
+
+
+def wrong(ratio, name="output", test="rms", tolerance=0.0, reason="off", **fields):
+    what = Wrong(role="output", name=name, call=0, test=test, tolerance=tolerance)
+    return result("m", "fail_accuracy", reason=reason, error_ratio=ratio, wrong=what, **fields)
+
+
+def raised(reason, status="fail_to_run"):
+    return result("m", status, reason=one_line(reason))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changed"),
+    [
+        (wrong(2e3), wrong(2e6), True),
+        (wrong(2e6), wrong(2e3), True),
+        (wrong(2e3), wrong(math.inf), True),
+        (wrong(2e3), wrong(2e3, "output.logits"), True),
+        (wrong(math.inf, tolerance=1e-5), wrong(math.inf, tolerance=1e-3), True),
+        (wrong(0, test="form", reason="int8"), wrong(0, test="form", reason="float32"), True),
+        (*(result("m", "fail_accuracy", error_ratio=ratio) for ratio in (2e3, 2e6)), True),
+        (raised("ValueError: bad"), raised("KeyError: bad"), True),
+        (raised("E: " + "long " * 50 + "one"), raised("E: " + "long " * 50 + "two"), True),
+        (raised("", "crash"), raised("", "timeout"), True),
+        (wrong(2e3, reason="2e-4 off"), wrong(3e3, test="worst", reason="3e-4 off"), False),
+        (wrong(math.inf), wrong(math.inf), False),
+        (wrong(2e3, batch_size=1), wrong(2e6, batch_size=8), False),
+        (raised("E: 0x7f01 in /tmp/a1/b.py:3"), raised("E: 0x7FA2 in /home/c/d.py:90"), False),
+        (raised("E: no kernel " + "c5ab" * 13), raised("E: no kernel " + "cz7q" * 13), False),
+        (raised("E: /a/b " + "word " * 200), raised("E: /a/longer/path " + "word " * 200), False),
+        (raised("while compiling", "timeout"), raised("while timing", "timeout"), False),
+    ],
+)
+def test_a_known_failure_that_is_no_longer_the_same_is_listed(compared, old, new, changed):
+    code, output = compared([old], [new])
+    assert (code, "1 changed" in output) == (0, changed)
+    assert not changed or f"\n{new.case.id}\n" in output
 
 
 def test_means_cover_only_what_both_sides_finished(compared):

@@ -16,6 +16,7 @@ class Verdict(StrEnum):
     REGRESSED = "regressed"
     MISSING = "missing"
     NEW = "new"
+    CHANGED = "changed"  # it failed on both sides, in different ways
     IMPROVED = "improved"
     NOT_COMPARABLE = "not comparable"
     UNCHANGED = "unchanged"

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from compilebench.nightly.changes import Change, Limits, Verdict, beyond, judge
 from compilebench.nightly.coverage import Coverage
+from compilebench.nightly.known_failures import fails_otherwise
 from compilebench.nightly.pairing import pair
 from compilebench.nightly.sides import FAILED, Entry, Figure, Metric, Side
-from compilebench.nightly.significance import Error, margin
+from compilebench.nightly.significance import margin
 from compilebench.result import Status
+from compilebench.stats import Error
 
 MACHINE_CONDITIONS = ("hardware", "threads")  # which change eager's output by rounding alone
 
@@ -25,6 +27,7 @@ class Compared:
     left_out: str = ""  # why the new side lacks it, if on purpose
     output_changed: bool = False
     timing_lost: bool = False
+    failure_changed: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -33,6 +36,8 @@ class Compared:
         verdicts = {change.verdict for change in self.changes.values()}
         if Verdict.REGRESSED in verdicts or self.output_changed or self.timing_lost:
             return Verdict.REGRESSED
+        if self.failure_changed:
+            return Verdict.CHANGED
         if self.obstacles:
             return Verdict.NOT_COMPARABLE
         return Verdict.IMPROVED if Verdict.IMPROVED in verdicts else Verdict.UNCHANGED
@@ -120,6 +125,15 @@ def _both(old: Entry, new: Entry, limits: Limits, timed: bool) -> Compared:
         obstacles,
         output_changed=same_inputs and _output_changed(old, new),
         timing_lost=timed and untimed and _passed(new),
+        failure_changed=_failure_changed(old, new, same_inputs),
+    )
+
+
+def _failure_changed(old: Entry, new: Entry, same_inputs: bool) -> bool:
+    if old.failure is None or new.failure is None:
+        return False
+    return old.failure.status is not new.failure.status or fails_otherwise(
+        old.failure, new.failure, same_inputs
     )
 
 

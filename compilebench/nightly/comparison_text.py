@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from compilebench import torch_source
 from compilebench.nightly.changes import Change, Verdict, moved_together
 from compilebench.nightly.comparison import Compared, Comparison
 from compilebench.nightly.sides import Entry, Figure, Metric
@@ -47,8 +48,16 @@ def _opening(comparison: Comparison) -> Iterator[str]:
         yield "A CSV records no environment, so it is taken to be the same. Cases are paired by name."
         return
     names = [name for name in {**old.facts, **new.facts} if old.facts.get(name) != new.facts.get(name)]
-    yield "The environment differs:" if names else "The environment is the same."
-    yield from (f"  {name}: {_was(old.facts.get(name), new.facts.get(name))}" for name in names)
+    sources = [manifest.environment.torch_source for manifest in (old.manifest, new.manifest)]
+    lines = [f"{name}: {_was(old.facts.get(name), new.facts.get(name))}" for name in names]
+    if lines := lines + torch_source.changes(*sources):
+        yield "The environment differs:"
+        yield from (f"  {line}" for line in lines)
+    else:
+        yield "The environment is the same." if all(sources) else "Nothing that both runs recorded differs."
+    if unrecorded := [name for name, source in zip(("old", "new"), sources, strict=True) if not source]:
+        which = "Neither run recorded" if unrecorded[1:] else f"The {unrecorded[0]} run did not record"
+        yield f"{which} torch's Python source, so an edit to it would not show."
     configurations = Counter(
         ("/".join(case.old.case.configuration), "/".join(case.new.case.configuration))
         for case in comparison.cases
@@ -99,6 +108,12 @@ def _remarks(case: Compared) -> Iterator[str]:
     if old.outcome.status != new.outcome.status:
         what = "new failure" if case.status is Verdict.REGRESSED else "status"
         yield f"{what}: {_was(old.outcome.status, _outcome(new))}"
+    elif case.failure_changed:
+        yield f"failed before with: {one_line(old.outcome.reason)}"
+        yield f"fails now with:     {one_line(new.outcome.reason)}"
+        ratios = [side.failure.error_ratio for side in (old, new) if side.failure is not None]
+        if all(ratios):
+            yield f"error ratio: {_was(*(f'{ratio:.3g}' for ratio in ratios))}"
     yield from (f"not comparable: {name} {_was(*values)}" for name, values in case.obstacles.items())
     if case.output_changed:
         yield "eager's own output changed, by more than rounding explains"
@@ -141,6 +156,8 @@ def _closing(comparison: Comparison) -> Iterator[str]:
     yield ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     if comparison.fails:
         yield "Something got worse."
+    elif counts[Verdict.CHANGED]:
+        yield "Nothing regressed, but a known failure is not what it was."
     elif comparison.overlaps:
         timed = Metric.SPEEDUP in comparison.means and comparison.means[Metric.SPEEDUP].covered
         yield "Nothing got worse." if timed else "No status got worse, but no timing could be compared."

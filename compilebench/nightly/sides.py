@@ -6,11 +6,12 @@ from pathlib import Path
 
 from compilebench.case import Case
 from compilebench.nightly.outcomes import Outcome, upstream_name
-from compilebench.nightly.significance import ASSUMED_ERROR, Error, sampling_error
+from compilebench.nightly.significance import ASSUMED_ERROR, sampling_error
 from compilebench.nightly.tables import Line, read_table
 from compilebench.result import Fingerprint, Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
+from compilebench.stats import Error
 
 PERFORMANCE = ("name", "speedup", "abs_latency")
 FAILED = "failed"  # a performance file does not say how
@@ -42,6 +43,7 @@ class Entry:
     fingerprint: Fingerprint | None = None
     inputs: tuple[object, ...] = ()  # what else decides eager's output
     is_overhead: bool = False
+    failure: Result | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ class Side:
     path: Path
     entries: list[Entry]
     manifest: Manifest | None = None
-    facts: dict[str, object] = field(default_factory=dict)  # the environment and the settings
+    facts: dict[str, object] = field(
+        default_factory=dict
+    )  # the settings, and the environment but for torch's source
 
 
 def read_side(path: Path) -> Side:
@@ -66,7 +70,7 @@ def side_of(run: Run) -> Side:
 
 
 def _facts(manifest: Manifest) -> dict[str, object]:
-    environment = manifest.environment.model_dump()
+    environment = manifest.environment.model_dump(exclude={"torch_source"})
     groups = environment.pop("libraries") | environment.pop("variables")
     settings = {f"--{name.replace('_', '-')}": value for name, value in manifest.options.settings}
     sources = {f"the content of {name}": content[:8] for name, content in manifest.sources.items()}
@@ -108,14 +112,16 @@ def _of_result(result: Result, manifest: Manifest) -> Entry:
         fingerprint=result.fingerprint,
         inputs=(result.dtype or case.dtype, case.dynamic, manifest.sources.get(case.name)),
         is_overhead=result.is_overhead,
+        failure=result if result.status.is_failure else None,
     )
 
 
 def _of_line(name: str, line: Line) -> Entry:
     speedup, gigabytes = line.number("speedup"), line.number("dynamo_peak_mem")
+    untimed = not speedup and line.cells["abs_latency"].lower() == "inf"
     figures = _figures(
         speedup,
-        line.number("abs_latency"),
+        None if untimed else line.number("abs_latency"),
         (line.number("compilation_latency"), "wall s"),
         (gigabytes and gigabytes * 1e3, "MB in the CSV"),
     )

@@ -136,7 +136,28 @@ def test_junit_tells_failures_errors_skips_and_unfinished_cases_apart(mixed, tmp
         "stopped": "error",
         "slow": "skipped",
     }
-    assert [root.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["7", "1", "2", "1"]
+    assert root.attrib == {"name": "compilebench", "tests": "7", "failures": "1", "errors": "2"}
+    assert sum(int(suite.get("skipped")) for suite in root) == 1
+    assert all(set(suite.attrib) == {*root.attrib, "skipped", "timestamp"} for suite in root)
+
+
+def test_a_report_names_the_first_changed_files_of_torch(tmp_path):
+    source = {f"f{index:04}.py": "a" for index in range(2000)}
+    nights = [{}, source, source | {"f0007.py": "b"}, dict.fromkeys(source, "c")]
+    paths = [make_run(tmp_path / str(n), [passed("a")], n, torch_source=s).path for n, s in enumerate(nights)]
+    assert "only one of the two runs recorded" in report(paths[:2], tmp_path / "r.md")
+    assert "! torch/f0007.py: changed\n```" in report(paths[:3], tmp_path / "r.md")
+    text = report(paths, tmp_path / "r.md")
+    assert text.count("! torch/") == 10
+    assert "1990 more" in text
+
+
+def test_an_earlier_run_of_an_older_format_is_read_from_its_table(tmp_path, monkeypatch):
+    paths, opened, read = make_nights(tmp_path, [passed("a")], [passed("a")]), [], folder.read
+    monkeypatch.setattr(folder, "FORMAT", folder.FORMAT + 1)
+    monkeypatch.setattr(folder, "read", lambda path: opened.append(path) or read(path))
+    read_history(paths)
+    assert set(opened) == {paths[1]}
 
 
 def test_database_records_hold_only_what_was_measured(mixed, tmp_path):

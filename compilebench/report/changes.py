@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from compilebench import torch_source
 from compilebench.report.history import History, Night
 from compilebench.report.point import NOT_FINISHED, Point, is_failure
 from compilebench.result import Status
@@ -58,10 +59,14 @@ def changes(history: History) -> list[Change]:
 
 
 def environment_changes(before: Night, after: Night) -> list[str]:
-    """As the lines of a diff."""
+    """As the lines of a diff, in which `!` marks torch's Python source."""
     then, now = (list(environment_lines(night.environment)) for night in (before, after))
     gone = [f"- {line}" for line in then if line not in now]
-    return gone + [f"+ {line}" for line in now if line not in then]
+    old, new = before.environment.torch_source, after.environment.torch_source
+    edits = torch_source.changes(old, new) if old != new else []
+    if bool(old) != bool(new):
+        edits = ["only one of the two runs recorded torch's Python source, so an edit to it would not show"]
+    return [*gone, *(f"+ {line}" for line in now if line not in then), *(f"! {line}" for line in edits)]
 
 
 def steps(

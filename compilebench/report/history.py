@@ -88,7 +88,7 @@ def _head(path: Path) -> tuple[datetime, Path, Environment, int]:
     except (OSError, ValidationError):
         head = None
     # Whatever is unusual, the full reader understands it or says why it cannot.
-    known = head if head and head.format == folder.FORMAT else folder.read(path).manifest
+    known = head if head and head.format <= folder.FORMAT else folder.read(path).manifest
     return known.started.astimezone(UTC), path, known.environment, len(known.cases)
 
 

@@ -26,6 +26,7 @@ def junit(history: History) -> str:
         suite = _element("testsuite", name=str(group), timestamp=f"{night.started:%Y-%m-%dT%H:%M:%S}")
         suite.extend([_test(entry) for entry in members])
         suite.append(_element("system-out", "\n".join(environment_lines(night.environment))))
+        suite.set("skipped", str(len(list(suite.iter("skipped")))))  # the schema has none on <testsuites>
         root.append(_counted(suite))
     ElementTree.indent(_counted(root))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
@@ -50,7 +51,7 @@ def _test(entry: Entry) -> Element:
 
 
 def _counted(element: Element) -> Element:
-    tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    tags = {"tests": "testcase", "failures": "failure", "errors": "error"}
     for attribute, tag in tags.items():
         element.set(attribute, str(len(list(element.iter(tag)))))
     return element

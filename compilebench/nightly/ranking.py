@@ -3,10 +3,20 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from compilebench.nightly.significance import margin, sampling_error
 from compilebench.result import Result
 from compilebench.stats import Error, trimmed_mean
+
+
+class Latency(NamedTuple):
+    """Of a compiled model, in natural logarithms."""
+
+    an_item: float
+    speedup: float
+    error: Error
+    eager_side: str
 
 
 def fastest(rows: Sequence[dict[str, Result]]) -> list[str]:
@@ -20,32 +30,37 @@ def fastest(rows: Sequence[dict[str, Result]]) -> list[str]:
         for name in first
         if all(row.get(name) for row in rows)
     }
-    timed = {name: results for name, results in passed.items() if all(result.timing for result in results)}
+    timed = {
+        name: list(map(_latency, results))
+        for name, results in passed.items()
+        if all(result.timing for result in results)
+    }
     slower = {
         name
-        for name, results in timed.items()
-        if any(_beats(other, results, len(timed) - 1) for other in timed.values() if other is not results)
+        for name, own in timed.items()
+        if any(_beats(other, own, len(timed) - 1) for other in timed.values() if other is not own)
     }
     return [name for name in passed if timed and name not in slower]
 
 
-def _beats(ours: list[Result], theirs: list[Result], tests: int) -> bool:
-    lead = statistics.fmean(map(_lead, ours, theirs))
-    errors = [Error(size / len(ours), freedom) for size, freedom in map(_error, ours + theirs)]
-    return lead > margin(errors, tests)
-
-
-def _lead(ours: Result, theirs: Result) -> float:
-    """The log ratio of the compiled times an item. Speedups compare only where eager is the same program."""
-    assert ours.timing and theirs.timing
-    we, they = ours.timing.speedup, theirs.timing.speedup
-    lead = math.log(they.compiled_s / (theirs.batch_size or 1) / (we.compiled_s / (ours.batch_size or 1)))
-    if ours.case.eager_side == theirs.case.eager_side:  # a lead that eager shares is the machine's doing
-        return min(lead, math.log(we.value / they.value))
-    return lead
-
-
-def _error(result: Result) -> Error:
-    """The compiled latency is derived from the speedup, so it is no surer than that or than its samples."""
+def _latency(result: Result) -> Latency:
+    """It is derived from the speedup, so it is no surer than that or than its own samples."""
     assert result.timing
-    return max(sampling_error(result.timing), trimmed_mean(map(math.log, result.timing.compiled_s))[1])
+    speedup = result.timing.speedup
+    return Latency(
+        an_item=math.log(speedup.compiled_s / (result.batch_size or 1)),
+        speedup=math.log(speedup.value),
+        error=max(sampling_error(result.timing), trimmed_mean(map(math.log, result.timing.compiled_s))[1]),
+        eager_side=result.case.eager_side,
+    )
+
+
+def _beats(ours: list[Latency], theirs: list[Latency], tests: int) -> bool:
+    errors = [Error(each.error.size / len(ours), each.error.freedom) for each in ours + theirs]
+    return statistics.fmean(map(_lead, ours, theirs)) > margin(errors, tests)
+
+
+def _lead(ours: Latency, theirs: Latency) -> float:
+    """Where eager is the same program on both sides, a lead that it shares is the machine's doing."""
+    lead = theirs.an_item - ours.an_item
+    return min(lead, ours.speedup - theirs.speedup) if ours.eager_side == theirs.eager_side else lead

@@ -81,7 +81,7 @@ def refusal(line):
 def test_every_spelling_of_every_flag_works_or_says_what_to_use():
     assert len(UPSTREAM) == 125
     documented = set(re.findall(r"(?<=`)-[-\w]+", (TESTS.parent / "docs" / "upstream.md").read_text()))
-    for words in (words for words in UPSTREAM if words != ["--compiled-autograd"]):
+    for words in UPSTREAM:
         assert documented & set(words)
         value = VALUES.get(words[0], "1") if "VALUE" in words else "2" * (words == ["--ddp"])
         for flag in set(words) - {"VALUE"}:

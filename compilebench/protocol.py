@@ -73,7 +73,7 @@ class Measure:
     is_warm_start: bool  # an earlier process filled the cache, and only the compile is to be timed
     cache: Path
     shared: Path | None  # for what other cases of the model need too
-    traces: Path  # how the names of its profiles begin
+    traces: Path  # how the names of its profiles begin, in a folder of their own outside the run's
     pause_file: Path
     memory_limit: int
     probe: Probe | None = None
@@ -152,7 +152,9 @@ class PausableClock:
 
     def __init__(self, path: Path) -> None:
         with path.open("a+b") as file:
-            file.truncate(struct.calcsize(self.LAYOUT))
+            if not file.tell():  # real bytes, since touching a hole on a full disk is SIGBUS
+                file.write(struct.pack(self.LAYOUT, 0))
+                file.flush()
             self._shared = mmap.mmap(file.fileno(), 0)
 
     @property

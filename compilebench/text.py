@@ -1,25 +1,20 @@
 """Makes text from models, backends and compilers safe to store and show."""
 
-import os
 import re
 import signal
 from collections.abc import Iterable
 from traceback import FrameSummary
 
+from compilebench.redaction import Secrets
+
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|KEY($|_)|AUTH($|_)|COOKIE", re.IGNORECASE)
-URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)")
-SHORTEST_SECRET = 6
 LONGEST_LINE = 500
 
 
 def redact(text: str) -> str:
     """`text` without the values of secret-looking environment variables, or passwords in URLs."""
-    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
-        if len(value) >= SHORTEST_SECRET and SECRET_NAME.search(name):
-            text = text.replace(value, f"<${name}>")
-    return URL_PASSWORD.sub("<credentials>", text)
+    return Secrets().redact(text)
 
 
 def printable(text: str) -> str:

@@ -19,7 +19,8 @@ from compilebench.options import Settings
 from compilebench.result import Result, Status
 from compilebench.runs import folder
 from compilebench.sweep.attempts import Attempts
-from compilebench.sweep.kept_cache import MOST_TOOLCHAINS, kept_cache, kept_toolchain
+from compilebench.sweep.kept_cache import kept_cache
+from compilebench.sweep.kept_toolchain import MOST_TOOLCHAINS, kept_toolchain
 
 # Four kernels, and a backend that edits one of Inductor's lowerings and records what it computes.
 SOURCE = """
@@ -63,7 +64,7 @@ def test_the_edit_and_check_loop(tmp_path):
     assert check("edited", "cos")[:2] == ("fail_accuracy", "stock")
     status, build, stock_bits, more = check("stock", "erf", "--stock-build")
     assert (status, build, stock_bits) == ("pass", "stock", bits)
-    assert more == libraries + 5  # the four kernels one by one, and the edited one
+    assert more == libraries + 5  # the edited kernel, and the four one by one
 
 
 @verified

@@ -1,12 +1,13 @@
 """The `compilebench` command, and its exit codes."""
 
-import io
 import signal
 import sys
 import traceback
 
 import click
 
+from compilebench import disk
+from compilebench.cli import streams
 from compilebench.cli.check import check
 from compilebench.cli.compare import compare
 from compilebench.cli.doctor import doctor
@@ -38,11 +39,10 @@ def main() -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    streams.replace()
     try:
-        code = compilebench.main(prog_name="compilebench", standalone_mode=False)
+        with disk.suspected():
+            code = compilebench.main(prog_name="compilebench", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         code = Exit.BAD_REQUEST
@@ -52,9 +52,9 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         code = Exit.INTERRUPTED
     except OSError as error:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {redact(str(error))}", err=True)
         code = Exit.OWN_FAULT
     except Exception:
-        traceback.print_exc()
+        click.echo(redact(traceback.format_exc()), err=True, nl=False)
         code = Exit.OWN_FAULT
     sys.exit(code)

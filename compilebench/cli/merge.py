@@ -12,11 +12,13 @@ from compilebench.cli.exit_codes import Exit
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="A new folder.")
 def merge(paths: tuple[Path, ...], out: Path) -> Exit:
     """Join the shards of a sweep, or sweeps of different cases, into one run."""
-    from compilebench.runs import folder, merging
+    from compilebench.runs import folder, merging, vetting
     from compilebench.views import terminal
     from compilebench.views.spreadsheets import export
 
     runs = [folder.read(path) for path in paths]
+    for path in paths:
+        vetting.require_contained(path)
     with folder.claimed(out, resume=False):
         merged = merging.merge(runs, out)
         export(merged)

@@ -97,7 +97,11 @@ def declared() -> list[click.Option]:
             click.Choice(["cold", "keep"]),
         ),
         _value(
-            "--directory", None, "Where your model and backend code is found and run. Default: here.", FOLDER
+            "--directory",
+            None,
+            "Where your model and backend code is found and run. Default: here."
+            " It also allows the code that a run folder names.",
+            FOLDER,
         ),
         _value("--out", "RUN", f"Default: a new folder in {RUNS}/.", PATH),
         _value(

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from compilebench.cli.exit_codes import Exit
+from compilebench.cli.run_options import FOLDER
 from compilebench.errors import UserError
 
 DEFAULT_BUDGET_S = 900
@@ -21,7 +22,12 @@ DEFAULT_BUDGET_S = 900
     metavar="SECONDS",
     help=f"For each failure. Default: {DEFAULT_BUDGET_S}.",
 )
-def triage(path: Path, case: str | None, budget: int) -> Exit:
+@click.option(
+    "--directory",
+    type=FOLDER,
+    help="Where the run's model and backend code is found and run. It also allows that code.",
+)
+def triage(path: Path, case: str | None, budget: int, directory: str | None) -> Exit:
     """Narrow a run's failures down, and write a script and a bug report for each.
 
     CASE is a case id, a model's name, or any part of an id. Nothing is posted anywhere.
@@ -45,6 +51,6 @@ def triage(path: Path, case: str | None, budget: int) -> Exit:
         terminal.say(console, f"Nothing to triage in {path}.")
         return Exit.OK
     with closing(Progress(console)) as progress:
-        diagnoses = list(investigation.triage(run, failed, budget, progress))
+        diagnoses = list(investigation.triage(run, failed, budget, directory, progress))
     progress.summarise(diagnoses)
     return Exit.OK if all(found.script_output is not None for found in diagnoses) else Exit.SOME_FAILED

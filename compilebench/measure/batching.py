@@ -3,7 +3,6 @@
 Nearly all of a kernel's build is fixed cost: starting the compiler, reading the header, linking.
 """
 
-import contextlib
 import contextvars
 import json
 import os
@@ -58,7 +57,7 @@ class Kernel:
 
 
 class Builder:
-    """Collects kernels until Inductor waits for them. `index` says where each earlier one was built."""
+    """Collects kernels until Inductor waits for them. `index` says where in the cache each one is."""
 
     def __init__(self, index: Path, on_use: Callable[[], None]) -> None:
         self._index = index
@@ -98,11 +97,19 @@ class Builder:
             build.result()
 
     def _find(self, kernel: Kernel) -> bool:
-        with contextlib.suppress(OSError, ImportError):
-            library, place = json.loads((self._index / kernel.key).read_text())
-            kernel.bind(cpp.load_cpp_unit(library), place)
-            self._on_use()
-        return bool(kernel.run)
+        try:
+            name, place = json.loads((self._index / kernel.key).read_text())
+            library = self._index.parent / name
+        except (OSError, ValueError, TypeError):  # it is built, and entered again
+            return False
+        try:
+            kernel.bind(cpp.load_cpp_unit(str(library)), place)
+        except (OSError, ImportError):
+            if library.suffix == ".so" and library.resolve().is_relative_to(self._index.parent.resolve()):
+                library.unlink(missing_ok=True)  # or torch would take it for built
+            return False
+        self._on_use()
+        return True
 
     def _build_unit(self, kernels: list[Kernel]) -> None:
         if len(kernels) > 1:
@@ -116,7 +123,7 @@ class Builder:
                 for place, kernel in enumerate(kernels):
                     kernel.bind(entry, place)
                     partial = self._index / f"{kernel.key}.{os.getpid()}.{id(kernel)}"
-                    partial.write_text(json.dumps([library, place]))
+                    partial.write_text(json.dumps([os.path.relpath(library, self._index.parent), place]))
                     partial.replace(self._index / kernel.key)
                 return
         for kernel in kernels:

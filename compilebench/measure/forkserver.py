@@ -18,9 +18,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import NoReturn
 
-import psutil
-
-from compilebench import machine, protocol
+from compilebench import machine, orphans, protocol
 from compilebench.errors import UserError
 from compilebench.measure import allocator
 from compilebench.text import describe
@@ -37,11 +35,13 @@ class Server:
         self._lifeline = lifeline
         self._scratch = scratch
         self._children: set[int] = set()
+        self._helpers: set[int] = set()  # the processes that this one's own imports started
         self._warmed_up: protocol.WarmUp | None = None
 
     def serve(self) -> NoReturn:
+        orphans.adopt()
         threading.Thread(target=self._watch, daemon=True).start()
-        with contextlib.suppress(EOFError, ConnectionError):
+        with contextlib.suppress(EOFError, ConnectionError, ChildProcessError):
             while True:
                 request = self._supervisor.recv()
                 try:
@@ -70,7 +70,11 @@ class Server:
                 return self._fork(request, recv_handle(self._supervisor))
             case protocol.Reap(pid):
                 self._children.discard(pid)
-                return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                # A living task adopts its own orphans, so any that are here belong to one that has ended.
+                orphans.kill_children(spared=self._children | self._helpers)
+                return code
+        self._helpers = orphans.children()
         return None
 
     def _fork(self, request: protocol.Fork, channel: int) -> int:
@@ -84,6 +88,7 @@ class Server:
             return pid
         try:
             os.setpgid(0, 0)
+            orphans.adopt()
             self._supervisor.close()
             with request.log.open("ab") as log:
                 os.dup2(log.fileno(), 1)
@@ -107,14 +112,10 @@ class Server:
     def _watch(self) -> NoReturn:
         """The lifeline closes when the supervisor ends, however it ends. Paused tasks cannot see that."""
         os.read(self._lifeline, 1)
-        family = psutil.Process().children(recursive=True)  # while each still has its parent
         for pid in list(self._children):
             with contextlib.suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
-        for process in family:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(family, timeout=0.5)
+        orphans.kill_children()
         shutil.rmtree(self._scratch, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
         raise SystemExit
@@ -125,6 +126,7 @@ def _perform(
 ) -> None:
     def die_with_supervisor() -> None:
         os.read(lifeline, 1)
+        orphans.kill_children()
         os.killpg(0, signal.SIGKILL)
 
     os.set_inheritable(channel, False)

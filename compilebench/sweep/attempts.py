@@ -1,60 +1,127 @@
-"""Decides, each time a case's process ends, whether the case has its result or must run once more."""
+"""Decides, each time a case's process ends, whether the case has its result or how it must run once more."""
 
-from dataclasses import dataclass, field
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from compilebench.options import Settings
 from compilebench.result import Result, Status
 
 
-@dataclass
+class Cache(Enum):
+    KEPT = auto()  # the one that earlier runs filled
+    EMPTY = auto()
+    REFILLED = auto()  # the one that the last attempt on an empty cache filled
+
+
+@dataclass(frozen=True)
+class Way:
+    """How an attempt is run."""
+
+    may_batch: bool
+    cache: Cache
+
+
+Steps = Generator[Way, Result, Result]  # it asks for attempts, is sent their results, and gives its own
+
+
 class Attempts:
     """Of one case."""
 
-    settings: Settings
-    _results: list[Result] = field(default_factory=list)
-    _batched_failure: Result | None = None
-    _cold_pass: Result | None = None
+    def __init__(self, settings: Settings, kept_is_empty: bool = False) -> None:
+        self.replaces_cache = False  # the kept one was at fault, and the refilled one is sound
+        self._settings = settings
+        self._kept_is_empty = kept_is_empty
+        self._steps = self._all()
+        self.way = next(self._steps)
 
     @property
     def may_batch(self) -> bool:
-        return self.settings.accuracy and not self.settings.stock_build and self._batched_failure is None
+        return self.way.may_batch
 
     @property
     def is_warm(self) -> bool:
-        """Whether the next process is to find the last one's cache."""
-        return self._cold_pass is not None
+        """Whether the next process is the one that --warm-start asks for."""
+        return self._settings.warm_start and self.way.cache is Cache.REFILLED
 
     def record(self, result: Result) -> Result | None:
         """The case's result, or None if it must run again."""
-        if result.batched and not result:
-            self._batched_failure = result
-            return None
-        if self._cold_pass is not None:
-            result, self._cold_pass = _with_warm_start(self._cold_pass, result), None
-        elif result and self.settings.warm_start:
-            self._cold_pass = result
-            return None
-        # The stock build's pass does not undo a wrong result or a crash: either may be a rare fault.
-        failure = self._batched_failure
-        if result and failure is not None and failure.status not in (Status.TIMEOUT, Status.OOM):
-            self._results.insert(0, _prefixed(failure, "with batched builds"))
-        self._results.append(result)
+        try:
+            self.way = self._steps.send(result)
+        except StopIteration as end:
+            final: Result = end.value
+            return final
+        return None
 
-        first, statuses = self._results[0], tuple(attempt.status for attempt in self._results)
-        if result.status is not first.status:
-            reason = f"attempts disagreed ({', '.join(statuses)}). The first: {first.reason}"
-            return first.model_copy(update={"status": Status.FLAKY, "reason": reason, "attempts": statuses})
-        if result.status.is_failure and len(statuses) <= self.settings.retries:
-            return None
-        return result.model_copy(update={"attempts": statuses})
+    def _all(self) -> Steps:
+        settings = self._settings
+        way = Way(settings.accuracy and not settings.stock_build, Cache.EMPTY)
+        if settings.cache == "cold":
+            first = yield from self._cold(way)
+        elif self._kept_is_empty:  # so nothing that was kept can be at fault
+            first = yield from _confirmed((yield replace(way, cache=Cache.KEPT)), Cache.EMPTY)
+        else:
+            first = yield from self._kept(way)
+        statuses = first.attempts or (first.status,)
+        while (
+            first.status.is_failure and first.status is not Status.FLAKY and len(statuses) <= settings.retries
+        ):
+            again = yield from self._cold(replace(self.way, cache=Cache.EMPTY))
+            statuses += again.attempts or (again.status,)
+            first = again if again.status is first.status else _flaky(first, statuses)
+        return first.model_copy(update={"attempts": statuses})
+
+    def _cold(self, way: Way) -> Steps:
+        result = yield from _confirmed((yield way), Cache.EMPTY)
+        if not result or not self._settings.warm_start:
+            return result
+        if not (
+            warm := (yield replace(way, cache=Cache.REFILLED))
+        ):  # what comes out of a cache is checked too
+            return _prefixed(warm, "on a warm cache")
+        return result.model_copy(update={"warm_compile_time": warm.compile_time})
+
+    def _kept(self, way: Way) -> Steps:
+        kept = yield replace(way, cache=Cache.KEPT)
+        if not kept.status.is_failure:
+            return kept
+        cold = yield from self._cold(replace(way, may_batch=way.may_batch and not kept.batched))
+        if not cold:
+            return cold if cold.status is kept.status else _noted(cold, f"on the kept cache it gave {kept}")
+        is_wrong = kept.status is Status.FAIL_ACCURACY
+        # A wrong result that the same cache does not give again may be a rare fault of the compiler's.
+        if is_wrong and (yield replace(way, cache=Cache.KEPT)):
+            return _flaky(_prefixed(kept, "on the kept cache"), (kept.status, Status.PASS))
+        # Torch's cache may itself be the faulty part, and so may the batched build.
+        if is_wrong or kept.batched:
+            again = yield from _confirmed((yield replace(way, cache=Cache.REFILLED)), Cache.REFILLED)
+            if again.status is Status.FLAKY:
+                return again
+            if again.status is Status.FAIL_ACCURACY or (is_wrong and not again):
+                return _prefixed(again, "on a warm cache")
+        self.replaces_cache = True
+        return _noted(cold, f"it passed on an empty cache, which has replaced the kept one. That gave {kept}")
 
 
-def _with_warm_start(cold: Result, warm: Result) -> Result:
-    """What comes out of a cache is checked too."""
-    if not warm:
-        return _prefixed(warm, "on a warm cache")
-    return cold.model_copy(update={"warm_compile_time": warm.compile_time})
+def _confirmed(result: Result, cache: Cache) -> Steps:
+    """A batched build's failure is run again on the stock toolchain."""
+    if result or not result.batched:
+        return result
+    stock = yield Way(may_batch=False, cache=cache)
+    # The stock build's pass does not undo a wrong result or a crash: either may be a rare fault.
+    if stock and result.status not in (Status.TIMEOUT, Status.OOM):
+        return _flaky(_prefixed(result, "with batched builds"), (result.status, stock.status))
+    return stock
+
+
+def _flaky(first: Result, statuses: tuple[Status, ...]) -> Result:
+    reason = f"attempts disagreed ({', '.join(statuses)}). The first: {first.reason}"
+    return first.model_copy(update={"status": Status.FLAKY, "reason": reason, "attempts": statuses})
 
 
 def _prefixed(result: Result, circumstance: str) -> Result:
     return result.model_copy(update={"reason": f"{circumstance}, {result.reason}"})
+
+
+def _noted(result: Result, note: str) -> Result:
+    return result.model_copy(update={"notes": (*result.notes, note)})

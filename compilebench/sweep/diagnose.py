@@ -1,11 +1,13 @@
 """Goes through a sweep's own start-up, step by step, and carries on past whatever fails."""
 
+import contextlib
 import shutil
 from collections.abc import Iterator
 
-from compilebench import machine, protocol
+from compilebench import disk, machine, protocol
 from compilebench.errors import UserError
 from compilebench.suite import installed, suite_names
+from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.plan import missing
 from compilebench.sweep.request import survey
 from compilebench.sweep.server import ForkServer, ServerLostError, fork_server
@@ -17,8 +19,9 @@ SCRATCH_BYTES = 1e9  # the precompiled header, and a cache for each running case
 
 def diagnose() -> Iterator[tuple[bool, str]]:
     """Whether each step worked, and what it found or how to fix it."""
-    with fork_server(only_cpu=False) as server:
+    with contextlib.ExitStack() as stack:
         try:
+            server = stack.enter_context(fork_server(only_cpu=False))
             environment = survey(server, protocol.Survey()).environment
         except (UserError, ServerLostError) as error:
             yield False, str(error)
@@ -34,7 +37,13 @@ def diagnose() -> Iterator[tuple[bool, str]]:
         yield roomy, room if roomy else f"{room}\nFree some, or set TMPDIR to a folder with 1 GB to spare."
 
         try:
-            cost = warm_up(server, [environment.device])
+            disk.of_cache(home := cache_home()).require_room()
+            yield True, f"caches are kept in {home}"
+        except UserError as error:
+            yield True, f"sweeps run, though not with --cache keep: {error}"
+
+        try:
+            cost = warm_up(server, [environment.device], environment)
             yield True, f"Inductor compiles on {environment.device} (set-up took {cost.wall_s:.0f} s wall)"
         except (UserError, ServerLostError) as error:
             yield False, str(error)

@@ -5,17 +5,20 @@ import os
 import platform
 import signal
 import time
+from collections.abc import Sequence
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from compilebench import machine, protocol
+from compilebench import disk, machine, protocol
+from compilebench.redaction import Secrets
 from compilebench.result import Result, Status
 from compilebench.sweep.plan import Planned
+from compilebench.sweep.relay import Relay
 from compilebench.sweep.server import ForkServer, signal_task
-from compilebench.text import death, redact
+from compilebench.text import death
 
 GRACE_S = 1.0  # between TERM and KILL
 TICK_S = 0.2
@@ -25,8 +28,15 @@ USABLE_MEMORY = 0.9
 
 
 class Job:
-    def __init__(self, planned: Planned, task: protocol.Measure, server: ForkServer, log: Path) -> None:
-        """Starts the case."""
+    def __init__(
+        self,
+        planned: Planned,
+        task: protocol.Measure,
+        server: ForkServer,
+        log: Path,
+        disks: Sequence[disk.Disk],
+    ) -> None:
+        """Starts the case. `disks` are those that it writes to."""
         self.planned = planned
         self.phase = protocol.Phase("starting")
         self.active_s = 0.0
@@ -41,13 +51,15 @@ class Job:
         self.hung_up = False
         self._server = server
         self._task = task
-        self._log = log
+        self._disks = disks
+        self._shortage: disk.DiskFullError | None = None
         self._clock = protocol.PausableClock(task.pause_file)
         self._paused_at: float | None = None
         self._condemned: tuple[Status, str, float] | None = None
         self._oom_kills = machine.oom_kills()
-        log.parent.mkdir(exist_ok=True)
-        self._pid, self.connection = server.fork(task, log)
+        output = task.pause_file.with_name("output")
+        self._relay = Relay(output, log)
+        self._pid, self.connection = server.fork(task, output)
         self._process = psutil.Process(self._pid)
         self._children: list[psutil.Process] = []
         self._next_census = 0.0
@@ -78,6 +90,24 @@ class Job:
                         self.finished = message
         except (EOFError, OSError):
             self.hung_up = True
+
+    def watch_files(self) -> None:
+        self._relay.advance()
+        for each in self._disks:  # by the time that a case has failed, the space may be free again
+            self._shortage = self._shortage or each.shortage()
+
+    def require_disk(self, result: Result) -> None:
+        """Raises if a full disk may have caused this result."""
+        if result.status.is_failure:
+            disk.require_room(self._disks)
+            if self._shortage:
+                raise self._shortage
+            if self.finished and self.finished.out_of_disk:
+                folders = " or ".join(str(each.folder) for each in self._disks)
+                raise disk.DiskFullError(
+                    f"{result.case.id} ran out of disk space, in {folders} or where its own code writes."
+                    f" Free some space. It raised: {result.reason}"
+                )
 
     def grant_quiet(self) -> None:
         with contextlib.suppress(OSError):
@@ -128,31 +158,29 @@ class Job:
     def abandon(self) -> None:
         """For an interrupted sweep, whose server may be gone or in the middle of an answer."""
         signal_task(self._pid, signal.SIGKILL)
-        self._redact_log()
+        with contextlib.suppress(OSError):
+            self._relay.finish()
 
     def end(self) -> Result:
-        code = self._server.end(self._pid)
+        """The result has no secret in it."""
+        try:
+            code = self._server.end(self._pid)
+        finally:
+            self._relay.finish()
         self.receive()
         self.connection.close()
-        self._redact_log()
         if self.finished:
             result = self.finished.result
         else:
             status, reason = self._condemned[:2] if self._condemned else self._cause_of_death(code)
             result = Result(case=self.planned.case, status=status, reason=reason)
         seen = {"elapsed_s": self.active_s, "peak_rss_bytes": self.peak_rss or None, "batched": self.batched}
-        return result.model_copy(update={**seen, "host": platform.node()})
+        return Secrets().redact_record(result.model_copy(update={**seen, "host": platform.node()}))
 
     def _cause_of_death(self, code: int) -> tuple[Status, str]:
         if code == -signal.SIGKILL and machine.oom_kills() > self._oom_kills:
             return Status.OOM, f"the kernel killed it for memory while {self.phase.name}"
         return Status.CRASH, f"the process {death(code)} while {self.phase.name}"
-
-    def _redact_log(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            text = self._log.read_text(errors="replace")
-            if (redacted := redact(text)) != text:
-                self._log.write_text(redacted)
 
 
 def tick(jobs: list[Job]) -> None:
@@ -168,3 +196,5 @@ def tick(jobs: list[Job]) -> None:
         if job.phase == protocol.COMPILING and len(running) > 1:
             job.compiled_alone = False
         job.receive()
+        if not job.wants_quiet:
+            job.watch_files()

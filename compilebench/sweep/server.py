@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from compilebench import protocol
+from compilebench import disk, orphans, protocol
 from compilebench.errors import UserError
 from compilebench.text import printable, redact
 
@@ -88,7 +88,13 @@ class ForkServer:
 
 @contextlib.contextmanager
 def fork_server(only_cpu: bool, directory: str = ".", timed: bool = True) -> Iterator[ForkServer]:
-    with tempfile.TemporaryDirectory(prefix="compilebench-", ignore_cleanup_errors=True) as scratch:
+    temporary = disk.temporary()
+    temporary.require_room()
+    with (
+        tempfile.TemporaryDirectory(prefix="compilebench-", ignore_cleanup_errors=True) as scratch,
+        _leaving_no_process(),
+        disk.suspected(temporary),
+    ):
         environment = {"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
         environment["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/server-cache"
         if not timed:  # huge pages for large tensors, which a timing must not get unasked
@@ -118,6 +124,18 @@ def fork_server(only_cpu: bool, directory: str = ".", timed: bool = True) -> Ite
             os.close(held)
 
 
+@contextlib.contextmanager
+def _leaving_no_process() -> Iterator[None]:
+    """What the server had adopted comes to this process when the server dies."""
+    earlier = orphans.children()
+    orphans.adopt()
+    try:
+        yield
+    finally:
+        orphans.kill_children(spared=earlier)
+        orphans.adopt(wanted=False)
+
+
 def signal_task(pid: int, number: signal.Signals) -> None:
     """Signal a process group, and any descendant that has left it."""
     strays = []
@@ -131,4 +149,4 @@ def signal_task(pid: int, number: signal.Signals) -> None:
 
 
 def tail(log: Path) -> str:
-    return printable(redact("\n".join(log.read_text(errors="replace").splitlines()[-LOG_TAIL:])))
+    return printable("\n".join(redact(log.read_text(errors="replace")).splitlines()[-LOG_TAIL:]))

@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 import shlex
 import shutil
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
 from rich.console import Console
 
-from compilebench import protocol
+from compilebench import disk, protocol
+from compilebench.environment import Environment
 from compilebench.errors import UserError
 from compilebench.options import Cluster, Options, changes
 from compilebench.result import Result, Status
@@ -19,7 +21,7 @@ from compilebench.runs.merging import software
 from compilebench.sweep import shard
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.request import Request
-from compilebench.sweep.resuming import asked, require_same
+from compilebench.sweep.resuming import as_recorded, asked, require_same, taken_up
 from compilebench.sweep.server import fork_server
 from compilebench.sweep.slurm_queue import Queue
 from compilebench.sweep.slurm_watch import JOBS, Shard, Watch
@@ -30,19 +32,27 @@ CLUSTER = Path(JOBS, "cluster.json")
 
 
 def fan_out(
-    options: Options, directory: str, out: Path, resume: bool, cluster: Cluster, console: Console
+    options: Options,
+    directory: str,
+    out: Path,
+    resume: bool,
+    cluster: Cluster,
+    console: Console,
+    surveyed: Callable[[Environment], None],
 ) -> tuple[Run, bool]:
     """Returns the run, and whether compilebench itself failed on some case."""
     request, queue = Request.of(options, directory), Queue(out)
-    with folder.claimed(out, resume):
+    with folder.claimed(out, resume), disk.suspected(disk.of_run(out)):
         earlier = folder.read(out) if folder.has_run(out) else None
         cluster = _remembered(out, cluster)
         device = earlier.manifest.environment.device if earlier else "cuda" if cluster.gpus else "cpu"
         findings = _survey(request, directory, options.axes.get("device", [device])[0])
         terminal.say(console, terminal.torch_line(findings.environment))
+        surveyed(findings.environment)
         planned, elsewhere = request.plan(findings)
         if earlier:
-            _require_resumable(earlier, request, findings, planned)
+            _require_resumable(earlier, request, findings, as_recorded(planned, earlier))
+            earlier = taken_up(earlier, directory)  # jobs run in the directory that the manifest has
         elif "shards" in cluster.model_fields_set:
             shard.deal([item for item in planned if not item.skip], cluster.shards)  # refuses too many
         run = earlier or folder.create(out, _manifest(request, directory, findings, planned, elsewhere))

@@ -1,20 +1,24 @@
 """Runs cases side by side, gives the machine to whichever is being timed, and ends every one in a result."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Generator
 from itertools import islice
 from pathlib import Path
 
-from compilebench import machine, protocol
+from compilebench import disk, machine, protocol
+from compilebench.case import Case
 from compilebench.options import Settings
 from compilebench.result import Result
 from compilebench.runs.folder import Run
-from compilebench.sweep.attempts import Attempts
+from compilebench.sweep.attempts import Attempts, Cache
 from compilebench.sweep.job import USABLE_MEMORY, Job, tick
+from compilebench.sweep.kept_cache import ModelCache
 from compilebench.sweep.plan import Planned
+from compilebench.sweep.relay import Relay
 from compilebench.sweep.scratch import Scratch
 from compilebench.sweep.server import ForkServer
 
+TRACES = "traces"  # their folder, within a case's private one
 LOOK_AHEAD = 100  # cases, for one that fits beside those that are running
 
 
@@ -23,7 +27,7 @@ class Supervisor:
         self, server: ForkServer, run: Run, todo: list[Planned], settings: Settings, kept_cache: Path | None
     ) -> None:
         self.jobs: list[Job] = []
-        self.own_fault = False
+        self._faulted: set[str] = set()
         self._server = server
         self._run = run
         self._settings = settings
@@ -34,9 +38,16 @@ class Supervisor:
         self._memory_limit = settings.memory_limit or self._memory
         self._queue = deque(sorted(todo, key=lambda planned: -planned.cost_s))
         self._scratch = Scratch(server.scratch, (planned.case for planned in todo))
-        self._attempts: defaultdict[str, Attempts] = defaultdict(lambda: Attempts(settings))
+        self._disks = [disk.temporary(), *([disk.of_cache(kept_cache)] if kept_cache else [])]
+        self._attempts: dict[str, Attempts] = {}
+        self._caches: dict[str, ModelCache] = {}
         self._must_be_alone: set[str] = set()
         self._timed: Job | None = None
+
+    @property
+    def own_fault(self) -> bool:
+        """Whether compilebench itself failed on some case, other than because of a damaged cache."""
+        return bool(self._faulted)
 
     @property
     def is_timing(self) -> bool:
@@ -57,16 +68,25 @@ class Supervisor:
         finally:
             for job in self.jobs:
                 job.abandon()
+            for cache in self._caches.values():
+                cache.release()
 
     def _start_what_fits(self) -> None:
         while len(self.jobs) < self._slots and not self._timed:
             if not (planned := next(filter(self._has_room, islice(self._queue, LOOK_AHEAD)), None)):
                 return
             self._queue.remove(planned)
-            self.jobs.append(Job(planned, self._task(planned), self._server, self._run.log(planned.case)))
+            log = self._run.log(planned.case)
+            self.jobs.append(Job(planned, self._task(planned), self._server, log, self._disks))
 
     def _task(self, planned: Planned) -> protocol.Measure:
-        case, attempts = planned.case, self._attempts[planned.case.id]
+        case = planned.case
+        if case.id not in self._attempts:
+            if self._kept_cache:
+                self._caches[case.id] = ModelCache(self._kept_cache, case)
+            is_empty = case.id in self._caches and self._caches[case.id].was_empty
+            self._attempts[case.id] = Attempts(self._settings, is_empty)
+        attempts = self._attempts[case.id]
         folder = self._scratch.private(case, emptied=not attempts.is_warm)
         return protocol.Measure(
             case,
@@ -74,12 +94,19 @@ class Supervisor:
             self._settings,
             attempts.may_batch,
             attempts.is_warm,
-            cache=self._kept_cache or folder / "cache",
+            cache=self._kept_folder(case, attempts.way.cache) or folder / "cache",
             shared=self._scratch.shared(case),
-            traces=self._run.traces(case).absolute(),
+            traces=folder / TRACES / self._run.traces(case).name,
             pause_file=folder / "paused",
             memory_limit=self._memory_limit,
         )
+
+    def _kept_folder(self, case: Case, which: Cache) -> Path | None:
+        if not (cache := self._caches.get(case.id)):
+            return None
+        if which is Cache.EMPTY:
+            return cache.start_replacement()
+        return cache.kept if which is Cache.KEPT else cache.replacement
 
     def _has_room(self, planned: Planned) -> bool:
         if not self.jobs:
@@ -127,18 +154,36 @@ class Supervisor:
 
     def _conclude(self, job: Job) -> Result | None:
         """The case's result, or None if it goes back in the queue for another attempt."""
-        result = self._remove(job)
-        self.own_fault |= bool(job.finished and job.finished.own_fault)
+        result, case = self._remove(job), job.planned.case
+        job.require_disk(result)
+        self._pass_on_traces(case)
+        attempts = self._attempts[case.id]
+        if job.finished and job.finished.own_fault:
+            self._faulted.add(case.id)
         if result.compile_time:
-            labels = {"cache": self._settings.cache, "alone": job.compiled_alone}
+            labels = {
+                "cache": "keep" if attempts.way.cache is Cache.KEPT else "cold",
+                "alone": job.compiled_alone,
+            }
             result = result.model_copy(update={"compile_time": result.compile_time.model_copy(update=labels)})
-        final = self._attempts[result.case.id].record(result)
+        final = attempts.record(result)
         if final is None:
             self._queue.appendleft(job.planned)
-        else:
-            del self._attempts[result.case.id]
-            self._scratch.release(result.case)
+            return None
+        del self._attempts[case.id]
+        self._scratch.release(case)
+        if cache := self._caches.pop(case.id, None):
+            if attempts.replaces_cache:
+                cache.mend()
+                self._faulted.discard(case.id)
+            cache.release()
         return final
+
+    def _pass_on_traces(self, case: Case) -> None:
+        for file in list((self._scratch.private(case, emptied=False) / TRACES).glob("*")):
+            target = self._run.traces(case).with_name(file.name)
+            target.unlink(missing_ok=True)
+            Relay(file, target).finish()
 
 
 def _accelerator(planned: Planned) -> str | None:

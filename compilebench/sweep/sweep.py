@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
-from compilebench import protocol
+from compilebench import disk, protocol
 from compilebench.environment import Environment, differences
 from compilebench.errors import UserError
 from compilebench.options import Options, changes
@@ -14,9 +14,11 @@ from compilebench.result import Cost, Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
 from compilebench.sweep import plan
-from compilebench.sweep.kept_cache import kept_cache, kept_toolchain
+from compilebench.sweep.cache_home import cache_home
+from compilebench.sweep.kept_cache import kept_cache
+from compilebench.sweep.kept_toolchain import kept_toolchain
 from compilebench.sweep.request import Request
-from compilebench.sweep.resuming import asked, require_same
+from compilebench.sweep.resuming import as_recorded, asked, require_same, taken_up
 from compilebench.sweep.server import ForkServer, fork_server
 from compilebench.sweep.supervise import Supervisor
 from compilebench.views.spreadsheets import export
@@ -36,7 +38,13 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
     """Returns the run, and whether compilebench itself failed on some case."""
     request = Request.of(options, directory)
     timed = not options.settings.accuracy
-    with folder.claimed(out, resume), fork_server(request.only_cpu, directory, timed) as server:
+    disks = [disk.of_run(out), *([disk.of_cache(cache_home())] if options.settings.cache == "keep" else [])]
+    with (
+        folder.claimed(out, resume),
+        fork_server(request.only_cpu, directory, timed) as server,
+        disk.suspected(*disks),
+    ):
+        disk.require_room(disks)
         run = folder.read(out) if folder.has_run(out) else None
         if run and run.manifest.parts:
             raise UserError(
@@ -51,11 +59,13 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
         environment = findings.environment
         observer.surveyed(environment)
         planned, elsewhere = request.plan(findings)
+        planned = as_recorded(planned, run) if run else planned
         cases = tuple(item.case for item in planned)
         if run:
             require_same("another environment", differences(run.manifest.environment, environment))
             if run.manifest.cases != cases:
                 raise UserError("cannot resume: the suite's catalog has changed since the run began.")
+            run = taken_up(run, directory)
         todo = [item for item in planned if not run or item.case.id not in run.finished]
         running = [item for item in todo if not item.skip]
         import_loaders(server, request, running)
@@ -103,17 +113,21 @@ def import_loaders(server: ForkServer, request: Request, running: list[plan.Plan
     server.ask(protocol.Import(tuple(s for s in request.suites if s.name in used), tuple(sorted(loaders))))
 
 
-def warm_up(server: ForkServer, devices: list[str], environment: Environment | None = None) -> Cost:
-    """Given the environment, it starts from what an earlier sweep in the same one prepared."""
+def warm_up(server: ForkServer, devices: list[str], environment: Environment) -> Cost:
+    """It starts from what an earlier sweep in the same environment prepared."""
     wall, cpu = time.monotonic(), server.cpu_seconds()
     toolchain = server.scratch / "toolchain"
-    with kept_toolchain(environment, toolchain) if environment and devices else contextlib.nullcontext():
+    with (
+        kept_toolchain(environment, toolchain) if devices else contextlib.nullcontext(),
+        disk.suspected(disk.temporary(disk.FOR_TOOLCHAIN)),
+    ):
         for device in devices:
             request = protocol.WarmUp(device, toolchain)
             if devices == ["cpu"]:
                 server.ask(request)  # in the server itself, so that every case inherits what it sets up
             else:  # any compile initialises a GPU that it can see
                 server.perform(request)
+        disk.temporary().require_room()  # a probe that had no room fails silently
     return Cost(wall_s=time.monotonic() - wall, cpu_s=server.cpu_seconds() - cpu)
 
 

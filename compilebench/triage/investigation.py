@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from compilebench import failures
+from compilebench import disk, failures
 from compilebench.environment import Environment
 from compilebench.errors import UserError
-from compilebench.options import Settings, differences
+from compilebench.options import Settings
 from compilebench.result import Result, Status
+from compilebench.runs import vetting
 from compilebench.runs.folder import Run, write_atomically
-from compilebench.sweep import sweep
+from compilebench.sweep import permission, sweep
 from compilebench.sweep.request import Request
+from compilebench.sweep.resuming import since
 from compilebench.sweep.server import fork_server, tail
+from compilebench.text import indented
 from compilebench.triage import diagnosis as headings
 from compilebench.triage import issue, place, script, stage, workaround
 from compilebench.triage.diagnosis import Diagnosis
@@ -34,7 +37,9 @@ class Observer(Protocol):
     def found(self, heading: str, finding: str) -> None: ...
 
 
-def triage(run: Run, failed: list[Result], budget_s: float, observer: Observer) -> Iterator[Diagnosis]:
+def triage(
+    run: Run, failed: list[Result], budget_s: float, directory: str | None, observer: Observer
+) -> Iterator[Diagnosis]:
     """An exception is looked into once for all the cases that raised it. Wrong numbers may have any cause."""
     groups = [
         part
@@ -42,9 +47,11 @@ def triage(run: Run, failed: list[Result], budget_s: float, observer: Observer) 
         for part in ([group] if group[0].status in failures.RAISED else [[result] for result in group])
     ]
     groups = [sorted(group, key=lambda result: result.elapsed_s or 0) for group in groups]
-    for directory in dict.fromkeys(run.manifest.origin(group[0].case).directory for group in groups):
-        there = [group for group in groups if run.manifest.origin(group[0].case).directory == directory]
-        yield from _triage_in(directory, run, there, budget_s, observer)
+    origins = {id(origin): origin for origin in (run.manifest.origin(group[0].case) for group in groups)}
+    vetting.require_contained(run.path)
+    for recorded, chosen in permission.directories(run, list(origins.values()), directory).items():
+        there = [group for group in groups if run.manifest.origin(group[0].case).directory == recorded]
+        yield from _triage_in(chosen, run, there, budget_s, observer)
 
 
 def _triage_in(
@@ -53,20 +60,18 @@ def _triage_in(
     """A merged run's parts may have started in different directories."""
     manifest, origin = run.manifest, run.manifest.origin(groups[0][0].case)
     if not Path(directory).is_dir():
-        raise UserError(f"the run's paths start in {directory}, which is not here. Run the case again first.")
+        raise UserError(f"the run's paths start in {directory}, which is not here. Pass --directory.")
     chosen = {"only": tuple(group[0].case.id for group in groups), "shard": None}
     options = manifest.options.model_copy(
         update={"selection": manifest.options.selection.model_copy(update=chosen)}
     )
     request = Request.of(options, directory)
-    with fork_server(request.only_cpu, directory) as server:
+    with fork_server(request.only_cpu, directory) as server, disk.suspected(disk.of_run(run.path)):
+        disk.of_run(run.path).require_room()
         findings = request.survey(server)
         environment = findings.environment
-        then, now = (
-            {"torch": of.torch_version, "CPU": of.cpu, **of.variables, **sources}
-            for of, sources in ((origin.environment, manifest.sources), (environment, request.sources))
-        )
-        observer.surveyed(environment, differences(then, now))
+        changes = since(origin.environment, environment, manifest, request.sources)
+        observer.surveyed(environment, indented(changes))
         planned = {item.case.id: item for item in request.plan(findings)[0]}
         sweep.import_loaders(server, request, list(planned.values()))
         inductors = {
@@ -74,7 +79,10 @@ def _triage_in(
         }
         observer.working("preparing Inductor's toolchain")
         sweep.warm_up(server, sorted(inductors), environment)
-        for number, (result, *alike) in enumerate(groups, 1):
+        for number, (stored, *alike) in enumerate(groups, 1):
+            # The case is the one that the permitted options give, whatever the result's own file says.
+            kept = stored.case.model_dump(include={"threads", "batch_size", "as_written"})
+            result = stored.model_copy(update={"case": planned[stored.case.id].case.model_copy(update=kept)})
             diagnosis = Diagnosis(result, run.triage(result.case), observer.found, alike)
             diagnosis.folder.mkdir(parents=True, exist_ok=True)
             observer.began(diagnosis, number, len(groups))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from compilebench import machine, protocol
+from compilebench import disk, machine, protocol
 from compilebench.case import Case
 from compilebench.options import Settings
 from compilebench.result import Result
@@ -94,8 +94,9 @@ class Prober:
                         job.enforce_limits()
                         if job.is_over:
                             number, trial, folder = running.pop(job)
+                            job.require_disk(result := job.end())
                             done[number] = Outcome(
-                                trial, job.end(), job.learned, job.reached_compiler, folder / "log"
+                                trial, result, job.learned, job.reached_compiler, folder / "log"
                             )
                 yield done.pop(place)
         except KeyboardInterrupt:
@@ -122,4 +123,6 @@ class Prober:
             memory_limit=self._memory_limit,
             probe=trial.probe,
         )
-        return Job(replace(self._planned, case=trial.case), task, self._server, folder / "log")
+        return Job(
+            replace(self._planned, case=trial.case), task, self._server, folder / "log", [disk.temporary()]
+        )

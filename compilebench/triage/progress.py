@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from compilebench.environment import Environment
+from compilebench.text import redact
 from compilebench.triage.diagnosis import Diagnosis
 from compilebench.views.terminal import say, styled, torch_line
 
@@ -38,7 +39,12 @@ class Progress:
 
     def found(self, heading: str, finding: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
-        say(self._console, Text(f"  {minutes}:{seconds:02} ", "dim"), Text(f"{heading:<11}", "bold"), finding)
+        say(
+            self._console,
+            Text(f"  {minutes}:{seconds:02} ", "dim"),
+            Text(f"{heading:<11}", "bold"),
+            redact(finding),
+        )
 
     def summarise(self, diagnoses: list[Diagnosis]) -> None:
         """Cases are put together only where more than their stage is the same."""

@@ -12,7 +12,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from compilebench import disk
 from compilebench.protocol import MODEL_COPY, SCRIPT, TENSORS
+from compilebench.redaction import Secrets
 from compilebench.sweep.server import signal_task, tail
 from compilebench.triage import diagnosis as headings
 from compilebench.triage.diagnosis import Diagnosis
@@ -36,6 +38,9 @@ def write(search: Search, diagnosis: Diagnosis, scratch: Path, directory: str) -
             if not written:
                 why = written.reason
                 continue
+            if not _cleared_of_secrets(folder):
+                why = "its tensors would hold a secret from the environment"
+                continue
             with (
                 _running(folder, scratch, directory, "--eager") as control,
                 _running(folder, scratch, directory) as real,
@@ -50,9 +55,18 @@ def write(search: Search, diagnosis: Diagnosis, scratch: Path, directory: str) -
                 diagnosis.script_output = output
                 diagnosis.note(headings.SCRIPT, f"{diagnosis.folder / SCRIPT} fails without compilebench")
                 return
+            disk.temporary().require_room()
             last = tail(folder / ("output--eager" if codes[0] else "output")).rpartition("\n")[2]
             why = f"the one written exited with {codes[1]}, and with {codes[0]} under --eager: {last}"
     diagnosis.note(headings.SCRIPT, f"none, because {why}")
+
+
+def _cleared_of_secrets(folder: Path) -> bool:
+    """Before the script is tried, so that the files which are offered are the ones that failed."""
+    secrets = Secrets()
+    for file in filter(Path.exists, (folder / SCRIPT, folder / MODEL_COPY)):
+        file.write_bytes(os.fsencode(secrets.redact(os.fsdecode(file.read_bytes()))))
+    return not secrets.are_in((folder / TENSORS).read_bytes())
 
 
 def _candidates(trail: list[Outcome]) -> Iterator[Outcome]:

@@ -1,6 +1,7 @@
 """What the user sees while a sweep runs."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console
@@ -19,7 +20,8 @@ NEARLY = 0.95  # the most of its expected cost that a running case is credited w
 class Progress:
     """The bar counts expected seconds, not cases, so that its estimate holds when long cases go first."""
 
-    def __init__(self, out: Console) -> None:
+    def __init__(self, out: Console, surveyed: Callable[[Environment], None] = lambda _: None) -> None:
+        self._surveyed = surveyed
         self.run: Run | None = None
         self._out = out
         self._bar: tqdm[Any] | None = None
@@ -31,6 +33,7 @@ class Progress:
     def surveyed(self, environment: Environment) -> None:
         terminal.say(self._out, terminal.torch_line(environment))
         terminal.say(self._out, terminal.machine_line(environment))
+        self._surveyed(environment)
 
     def preparing_toolchain(self) -> None:
         terminal.say(self._out, "Preparing Inductor's toolchain, once for the sweep")

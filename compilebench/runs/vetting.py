@@ -1,0 +1,40 @@
+"""What must hold of a run folder from elsewhere before compilebench acts on it."""
+
+import os
+import shlex
+from pathlib import Path
+
+from compilebench.case import AMP, Case, axes
+from compilebench.errors import UserError
+from compilebench.runs.folder import MANIFEST, Run
+
+
+def require_contained(folder: Path) -> None:
+    """Or a file elsewhere would be written, deleted or copied through it."""
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in folders + files):
+            if path.name.startswith("."):  # no such name is ever written, and submitit leaves such links
+                continue
+            if not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
+                raise UserError(f"{path} is a link that leads out of the run folder. Remove it.")
+            if path.exists() and not path.is_file() and not path.is_dir():
+                raise UserError(f"{path} is neither a file nor a folder. Remove it.")
+
+
+def require_valid_options(run: Run) -> None:
+    """Those that a command line could have given. Only their types were checked when they were read."""
+    manifest, declared = run.manifest, dict(axes())
+    try:
+        for name, values in manifest.options.axes.items():
+            if name not in declared or not values:
+                raise ValueError(name)
+            for value in values:
+                if (name, value) != ("dtype", AMP):
+                    shlex.split(
+                        Case.model_validate({"suite": "", "name": "", name: value}, strict=True).config
+                    )
+    except ValueError:
+        raise UserError(f"{run.path / MANIFEST} is damaged: options.axes.{name} is not valid.") from None
+    recorded = manifest.model_dump_json(include={"directory", "options", "parts"})
+    if "\\u0000" in recorded:
+        raise UserError(f"{run.path / MANIFEST} is damaged: it has a null character.")

@@ -34,7 +34,7 @@ class Disk:
         with contextlib.suppress(OSError):
             usage = shutil.disk_usage(self.folder)
             if usage.total and usage.free < self.spare:  # some network file systems report no size
-                return self._error(f"{usage.free / 1e6:.0f} MB free")
+                return self._error(f"{usage.free // 10**6} MB free, and {self.spare / 1e6:g} are needed")
         return None
 
     def require_room(self) -> None:

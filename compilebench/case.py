@@ -54,6 +54,7 @@ class Case(Record):
     name: str
     checkout: str = ""  # the clone that the model came from, if it is not built in
     multiplied: tuple[str, ...] = ()  # the numeric axes that were given several values
+    as_written: bool = False  # no backend was asked for, so a model that arrives compiled keeps its own
     variant: Annotated[
         str,
         Axis(
@@ -123,6 +124,9 @@ class Case(Record):
     cpp_wrapper: Annotated[
         bool, _switch("--cpp-wrapper", "Inductor calls its kernels from C++.", shapes_compiler=True)
     ] = False
+    compiled_autograd: Annotated[
+        bool, _switch("--compiled-autograd", "Compile the whole backward pass.", shapes_compiler=True)
+    ] = False
     config: Annotated[  # shell words, one an option
         str, Axis("--config", "Set an Inductor or Dynamo option.", "KEY=VALUE", "-c", shapes_compiler=True)
     ] = ""
@@ -176,7 +180,9 @@ class Case(Record):
     @property
     def eager_side(self) -> str:
         """The same for cases that differ only in how they are compiled."""
-        return self.model_dump_json(exclude={name for name, axis in axes() if axis.shapes_compiler})
+        return self.model_dump_json(
+            exclude={"as_written", *(name for name, axis in axes() if axis.shapes_compiler)}
+        )
 
     def label(self, name: str) -> str:
         """The value of one axis, in words."""
@@ -190,6 +196,8 @@ class Case(Record):
         words = []
         for name, axis in axes():
             value = getattr(self, name)
+            if name == "backend" and self.as_written:
+                continue
             if axis.switch is not None:
                 words += [axis.flag] if value == axis.switch else []
             elif name == "config":

@@ -64,6 +64,7 @@ class Capture(Record):
     autograd_captures: int
     autograd_compiles: int
     cudagraph_skips: int
+    unique_breaks: int | None = None  # told apart by their whole messages, as benchmarks/dynamo does
     break_sites: tuple[str, ...] = ()  # each a source line and its reason
     failed_guards: tuple[str, ...] = ()  # that led to recompiles
 
@@ -129,6 +130,7 @@ class Result(Record):
     reference: str | None = None
     calls_checked: int | None = None
     eager_rng: bool = False
+    as_written: bool = False  # what was checked is the model's own torch.compile, not the case's backend
     dtype: str | None = None
     batch_size: int | None = None
     params: int | None = None

@@ -1,11 +1,14 @@
 """`file.py:name`, the way users point at their own models and backends."""
 
+import ast
 import hashlib
+import importlib.machinery
 import importlib.util
 import symtable
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from compilebench.errors import UserError, unknown
@@ -31,10 +34,6 @@ class Target:
     def __str__(self) -> str:
         return f"{self.path}:{self.attribute}"
 
-    @property
-    def module_name(self) -> str:
-        return f"compilebench_file_{digest(bytes(self.path))[:8]}"
-
     def verify(self) -> str:
         """Check, without running the file, that it can define the name. Returns the file's digest."""
         try:
@@ -53,15 +52,60 @@ class Target:
         return digest(content)
 
     def load(self) -> Any:
-        """Import the file, once, with its folder on the path as a script's would be."""
-        name = self.module_name
-        if name not in sys.modules:
-            sys.path.insert(0, str(self.path.parent))
-            spec = importlib.util.spec_from_file_location(name, self.path)
-            assert spec and spec.loader
-            sys.modules[name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[name])
-        return getattr(sys.modules[name], self.attribute)
+        return getattr(self.module(), self.attribute)
+
+    def module(self) -> ModuleType:
+        """Import the file, once, with its folder on the path as a script's would be.
+
+        It gets the name that Python would give it, by which a spawned process can import it too. If another
+        module has that name, it gets one of its own.
+        """
+        root = self.package_root()
+        parts = [*self.path.parent.relative_to(root).parts, self.path.stem]
+        for folder in (self.path.parent, root):
+            if str(folder) not in sys.path:
+                sys.path.insert(0, str(folder))
+        top = root / parts[0] if len(parts) > 1 else self.path
+        if any("." in part for part in parts) or not _imports(parts[0], top):
+            parts[0] = f"compilebench_file_{digest(bytes(top))[:8]}"
+            if parts[0] not in sys.modules:
+                _import_as(parts[0], top)
+        return importlib.import_module(".".join(parts))
+
+    def package_root(self) -> Path:
+        """Where its imports start: its own folder or, if some are relative, its package's parent."""
+        nodes = ast.walk(ast.parse(self.path.read_bytes()))
+        level = max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
+        root = self.path.parents[min(level, len(self.path.parents) - 1)]
+        if (
+            level
+            and root.is_relative_to(Path.cwd())
+            and all(map(str.isidentifier, root.relative_to(Path.cwd()).parts))
+        ):
+            root = Path.cwd()  # as under python -m
+        while level and (root / "__init__.py").exists() and root != root.parent:
+            root = root.parent
+        return root
+
+
+def _imports(name: str, place: Path) -> bool:
+    """Whether importing `name` gives this file or folder."""
+    spec = (
+        getattr(sys.modules[name], "__spec__", None)
+        if name in sys.modules
+        else importlib.util.find_spec(name)
+    )
+    return spec is not None and str(place) in (spec.origin, *(spec.submodule_search_locations or ()))
+
+
+def _import_as(name: str, place: Path) -> None:
+    file = place / "__init__.py" if place.is_dir() else place
+    spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = [str(place)]
+    spec = (file.exists() and importlib.util.spec_from_file_location(name, file)) or spec
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    if file.exists() and spec.loader:
+        spec.loader.exec_module(sys.modules[name])
 
 
 def digest(content: bytes) -> str:

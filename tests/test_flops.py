@@ -3,6 +3,7 @@ from unittest import mock
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from compilebench.case import Case
 from compilebench.measure import flops
@@ -62,3 +63,26 @@ def test_a_catalog_model_is_counted_while_its_reference_runs(layer, steps):
     with mock.patch.object(Lanes, "step_under", autospec=True, side_effect=Lanes.step_under) as step:
         result = Pipeline(Case(suite="s", name="m"), lambda: workload, "eager", Wanted(), Host()).run()
     assert (result.work, step.call_count) == (count(layer, torch.randn(2, 6, 8)), steps)
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_each_operator_of_a_training_step_is_charged_to_one_module(checkpointed, x):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.branches = nn.ModuleList(nn.Linear(8, 8) for _ in range(2))
+            self.head = nn.Linear(8, 16)
+
+        def forward(self, x):
+            y = self.branches[0](x) * self.branches[1](x)
+            return (
+                checkpoint(lambda y: self.head(y).tanh(), y, use_reentrant=False)
+                if checkpointed
+                else self.head(y)
+            )
+
+    forward = 2 * 4 * 8 * 8
+    work = count(Net(), x, mode="training")
+    branches = {"branches": 6 * forward, "branches.0": 3 * forward, "branches.1": 3 * forward}
+    assert work.by_module == {**branches, "head": (3 + checkpointed) * 2 * forward}
+    assert work.flops == work.by_module["branches"] + work.by_module["head"]

@@ -199,3 +199,14 @@ def test_the_fingerprint_moves_with_eagers_output_and_not_with_rounding():
 
     assert not moved(lambda x: nn.functional.linear(x.flip(1), layer.weight.flip(1), layer.bias))
     assert moved(lambda x: layer(x) * 1.001)
+
+
+def test_a_kept_file_runs_no_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return (tmp_path / "ran").mkdir, ()
+
+    (tmp_path / "kept/v").mkdir(parents=True)
+    torch.save(Payload(), tmp_path / "kept/v/work")
+    assert Kept(tmp_path / "kept", lambda: "v", Shared()).once("work", lambda: 7) == 7
+    assert not (tmp_path / "ran").exists()

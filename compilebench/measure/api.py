@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,9 +12,10 @@ import torch
 
 from compilebench.case import USER_SUITE, Case, Dtype
 from compilebench.errors import UserError
-from compilebench.measure import backends, internals
+from compilebench.measure import backends, internals, self_test
 from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.devices import seed_everything
+from compilebench.measure.internals import dynamo
 from compilebench.measure.pipeline import Host, Pipeline, Wanted
 from compilebench.measure.workload import Workload
 from compilebench.result import Result
@@ -23,7 +25,7 @@ def check(
     model: Callable[..., Any],
     inputs: object = None,
     *later_inputs: object,
-    backend: backends.Backend = "inductor",
+    backend: backends.Backend | None = None,
     training: bool = False,
     dtype: Dtype = "native",
     dynamic: bool = False,
@@ -34,14 +36,20 @@ def check(
     `inputs` and each of `later_inputs` are one call's arguments, as a tuple or a dict. Without
     `inputs`, `model` is a function of no arguments that returns `(model, inputs, *later_inputs)`.
 
+    Without `backend` it is Inductor, but a model that arrives compiled is checked as it was written.
+
     The model, the inputs, torch's settings and the random generators are left as they were.
     Dynamo's in-memory cache is reset, so anything compiled earlier compiles again on its next call.
     """
+    as_written, backend = backend is None, "inductor" if backend is None else backend
+    host = Host()
     with _settings_kept():
         try:
+            host.broken = self_test.lacking_names(with_inductor=False)
             resolved = backends.resolve(backend) if isinstance(backend, str) else backend
-            build = _builder(model, inputs, later_inputs, seed)
-            workload = build() if inputs is None else Workload.of(model, (inputs, *later_inputs))
+            given = None if inputs is None else Workload.of(model, (inputs, *later_inputs))
+            build = _builder(model, given, seed)
+            workload = given or build()
         except UserError as error:
             raise ValueError(str(error)) from error.__cause__
         devices = {str(tensor.device) for tensor in tensors_in((workload.model, workload.calls))} - {"cpu"}
@@ -51,6 +59,7 @@ def check(
             backend=backend
             if isinstance(backend, str)
             else getattr(backend, "__name__", type(backend).__name__),
+            as_written=as_written,
             mode="training" if training else "inference",
             dtype=dtype,
             device=min(devices, default="cpu"),
@@ -58,27 +67,25 @@ def check(
             threads=torch.get_num_threads(),
             seed=seed,
         )
-        return Pipeline(case, build, resolved, Wanted(), Host()).run(workload)
+        return Pipeline(case, build, resolved, Wanted(), host).run(workload)
 
 
-def _builder(
-    model: Any, inputs: object, later_inputs: tuple[object, ...], seed: int
-) -> Callable[[], Workload]:
+def _builder(model: Any, given: Workload | None, seed: int) -> Callable[[], Workload]:
     def build() -> Workload:
         seed_everything(seed)
         return Workload.built_by(model)
 
-    def duplicate() -> Workload:
+    def duplicate(workload: Workload) -> Workload:
         try:
-            return copy.deepcopy(Workload.of(model, (inputs, *later_inputs)))
+            return copy.deepcopy(workload)
         except Exception as error:
             raise UserError(
                 f"the model can be neither rewound nor copied ({error}). Pass a function that builds it."
             ) from error
 
-    if inputs is None and isinstance(model, torch.nn.Module):
+    if given is None and isinstance(model, torch.nn.Module):
         raise UserError("give the model's inputs, or pass a function that returns (model, inputs)")
-    return build if inputs is None else duplicate
+    return build if given is None else functools.partial(duplicate, given)
 
 
 @contextlib.contextmanager
@@ -92,6 +99,6 @@ def _settings_kept() -> Iterator[None]:
         ):
             yield
     finally:
-        internals.reset_compiler()
+        dynamo.reset()
         random.setstate(python_state)
         np.random.set_state(numpy_state)

@@ -36,10 +36,10 @@ def resolve(text: str) -> Backend:
     return backend  # type: ignore[no-any-return]
 
 
-def is_torchs(backend: Backend) -> bool:
-    if isinstance(backend, str):
-        return getattr(internals.registered_backend(backend), "__module__", "").startswith("torch.")
-    return isinstance(backend, Exporter)
+def is_torchs(text: str) -> bool:
+    if ":" in text or text in EXPORTERS:
+        return text in EXPORTERS
+    return getattr(internals.registered_backend(text), "__module__", "").startswith("torch.")
 
 
 def uses_inductor(text: str) -> bool:
@@ -47,7 +47,7 @@ def uses_inductor(text: str) -> bool:
     backend = resolve(text)
     if isinstance(backend, Exporter):
         return backend.ahead_of_time
-    if is_torchs(backend):
+    if is_torchs(text):
         return text == "inductor"
     if isinstance(backend, str):
         backend = internals.registered_backend(text)

@@ -5,21 +5,25 @@ import resource
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import psutil
 import torch
 from numpy.typing import NDArray
 
+from compilebench.hooks import Hook
 from compilebench.measure import internals
 from compilebench.measure.backends import Backend
 from compilebench.measure.exporting import Exporter
+from compilebench.measure.internals import dynamo
 from compilebench.measure.workload import Workload
 from compilebench.result import Capture, CompileTime, Cost
 
 Seconds = NDArray[np.float64]  # wall, CPU
+Own = Literal["none", "kept", "replaced"]  # what becomes of a model's own calls of torch.compile
 RUNNING = "running"
 
 
@@ -31,12 +35,21 @@ class _Call:
 
 
 class Compilation:
-    def __init__(self, backend: Backend, clock: Callable[[], float], fullgraph: bool) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        clock: Callable[[], float],
+        fullgraph: bool = False,
+        own: Own = "none",
+        broken: frozenset[Hook] = frozenset(),
+    ) -> None:
         self.graph_runs = 0
         self.compiles = 0
+        self.broken = broken
         self._backend = backend
         self._clock = clock
         self._fullgraph = fullgraph
+        self._own = own
         self._wrapped: tuple[object, Callable[..., Any]] | None = None
         self._stack: list[str] = []
         self._mark = self._read()
@@ -44,23 +57,39 @@ class Compilation:
         self._calls: list[_Call] = []
 
     @contextlib.contextmanager
-    def begun(self, eager_rng: bool) -> Iterator[None]:
+    def begun(self, eager_rng: bool = False) -> Iterator[None]:
         """Around everything that compiles or runs compiled code."""
-        internals.reset_compiler()
-        with (
-            internals.listening(self),
-            internals.eager_random_numbers() if eager_rng else contextlib.nullcontext(),
-        ):
+        dynamo.reset()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(dynamo.reporting_graphs(self))
+            if Hook.PHASES not in self.broken:
+                stack.enter_context(dynamo.reporting_phases(self))
+            if eager_rng:
+                stack.enter_context(internals.eager_random_numbers())
+            if self._own == "replaced" and not isinstance(self._backend, Exporter):
+                stack.enter_context(dynamo.with_first_backend())
+            if self._own == "kept" and self._fullgraph:
+                stack.enter_context(dynamo.refusing_graph_breaks())
             yield
 
     def wrap(self, workload: Workload) -> Callable[..., Any]:
-        model = workload.model
+        if self._own == "kept":
+            return workload.model
+        model = dynamo.uncompiled(workload.model)
         if not self._wrapped or self._wrapped[0] is not model:
             if isinstance(self._backend, Exporter):
                 self._wrapped = model, self._backend.wrap(model, workload.calls, self)
             else:
-                self._wrapped = model, torch.compile(model, backend=self._backend, fullgraph=self._fullgraph)
+                self._wrapped = model, self.compile(model)
         return self._wrapped[1]
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        assert not isinstance(self._backend, Exporter)
+        return torch.compile(function, backend=self._backend, fullgraph=self._fullgraph)
+
+    def backward(self) -> AbstractContextManager[Any]:
+        """Around each backward pass through the compiled model."""
+        return dynamo.compiled_autograd(self.compile)
 
     @contextlib.contextmanager
     def forward(self) -> Iterator[None]:
@@ -103,11 +132,21 @@ class Compilation:
         self._charge()
         self._stack.pop()
 
+    def graph_compiled(self) -> None:
+        self.compiles += 1
+        if "dynamo" not in self._stack:  # whatever was true at start-up
+            self.broken |= {Hook.PHASES}
+
+    def saw_phases(self, *phases: str) -> bool:
+        return Hook.PHASES not in self.broken and self._spent.keys() >= set(phases)
+
     def graph_ran(self) -> None:
         self.graph_runs += 1
 
-    def cost(self) -> CompileTime:
+    def cost(self) -> CompileTime | None:
         """Time in the compiler, and what the calls that compiled took beyond an ordinary call."""
+        if Hook.PHASES in self.broken:
+            return None
         ordinary = np.min([call.running for call in self._calls], axis=0)
         first_run = sum((call.running - ordinary for call in self._calls if call.compiled), np.zeros(2))
         phases = {**self._spent, "first_run": first_run}
@@ -115,10 +154,22 @@ class Compilation:
             phases={name: Cost(wall_s=wall, cpu_s=cpu) for name, (wall, cpu) in phases.items()}
         )
 
-    def capture(self) -> Capture:
-        capture = internals.capture(recompiles=sum(call.compiled for call in self._calls[1:]))
+    @property
+    def recompiles(self) -> int:
+        return sum(call.compiled for call in self._calls[1:])
+
+    def capture(self) -> Capture | None:
+        if Hook.COUNTERS in self.broken:
+            return None
+        capture = dynamo.capture(self.recompiles)
         is_exported = isinstance(self._backend, Exporter)
         return capture.model_copy(update={"graphs": 1, "fallbacks_to_eager": 0}) if is_exported else capture
+
+    def why_no_graph(self) -> str:
+        if Hook.COUNTERS in self.broken:
+            return "Dynamo captured no graph"
+        why = next(dynamo.refusals(), "it is switched off, or met no operator on a tensor that it can trace")
+        return f"Dynamo captured no graph: {why}"
 
     def _read(self) -> Seconds:
         return np.array([self._clock(), time.process_time()])

@@ -19,7 +19,12 @@ def apply(case: Case) -> None:
 def options(case: Case) -> list[tuple[str, str, Any]]:
     switches = {"freezing": case.freezing, "cpp_wrapper": case.cpp_wrapper}
     wanted = internals.mode_options(case.compile_mode) | {key: True for key, on in switches.items() if on}
-    return [*(("inductor", key, value) for key, value in wanted.items()), *map(parse, case.options)]
+    autograd = [("dynamo", "compiled_autograd", True)] * case.compiled_autograd
+    return [
+        *(("inductor", key, value) for key, value in wanted.items()),
+        *autograd,
+        *map(parse, case.options),
+    ]
 
 
 def parse(option: str) -> tuple[str, str, Any]:

@@ -65,10 +65,11 @@ def synchroniser(device: str) -> Callable[[], None]:
     return (lambda: None) if device == "cpu" else (lambda: torch.accelerator.synchronize(device))
 
 
-def peak_allocation(device: str, run: Callable[[], object]) -> int:
-    """The most bytes that `run` holds at once, beyond what was allocated before it."""
+def peak_allocation(device: str, run: Callable[[], object]) -> int | None:
+    """The most bytes that `run` holds at once, beyond what was allocated before it, if torch tells."""
     if device == "cpu":
-        return max(itertools.accumulate(internals.cpu_allocations(run), initial=0))
+        sizes = internals.cpu_allocations(run)
+        return None if sizes is None else max(itertools.accumulate(sizes, initial=0))
     torch.accelerator.reset_peak_memory_stats(device)
     before = torch.accelerator.memory_allocated(device)
     run()

@@ -11,6 +11,7 @@ from torch.export import Dim, ShapesCollection
 from compilebench.measure import internals
 from compilebench.measure.check import inputs
 from compilebench.measure.check.snapshot import rewinding
+from compilebench.measure.internals.dynamo import CompileListener
 from compilebench.measure.workload import Call
 
 
@@ -20,7 +21,7 @@ class Exporter:
     ahead_of_time: bool = False  # Inductor builds a library, which holds its own copy of the model's state
 
     def wrap(
-        self, model: Callable[..., Any], calls: Sequence[Call], listener: internals.CompileListener
+        self, model: Callable[..., Any], calls: Sequence[Call], listener: CompileListener
     ) -> Callable[..., Any]:
         program: Callable[..., Any] | None = None
 

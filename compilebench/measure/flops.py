@@ -3,14 +3,13 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-from unittest import mock
 
 import torch
-from torch.utils import flop_counter, module_tracker
+from torch.utils import flop_counter
 
 from compilebench.measure.check.lanes import Lanes
+from compilebench.measure.module_tracker import ModuleTracker
 from compilebench.result import Work
 
 SMALLEST_SHARE = 0.04  # of the step, for a module to be listed
@@ -20,38 +19,47 @@ FUSED = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")  # on
 Shape = Sequence[int]
 
 
-class Tally:
-    """Counts a forward pass that has to be run anyway or, failing that, runs a step of its own."""
-
+class Count(flop_counter.FlopCounterMode):
     def __init__(self) -> None:
-        self._watched: flop_counter.FlopCounterMode | None = None
+        formulas = {
+            operator: formula
+            for name, formula in _formulas().items()
+            if (operator := getattr(torch.ops.aten, name, None))
+        }
+        super().__init__(display=False, custom_mapping=formulas)
+        self.mod_tracker: Any = ModuleTracker()
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        with _without_backward_hooks(), _counter() as counter:
-            yield
-        if not any(operator.__name__ in FUSED for operator in counter.get_flop_counts().get("Global", ())):
-            self._watched = counter
-
-    def work(self, lanes: Lanes) -> Work | None:
+    def work(self) -> Work | None:
         """None for a step with no matrix product, convolution or attention."""
-        if not (counter := self._watched):
-            counter = _counter()
-            with _unfused_transformers(), nullcontext() if lanes.case.training else _without_backward_hooks():
-                lanes.step_under(counter)
-        total = counter.get_total_flops()
-        modules = {name: sum(counts.values()) for name, counts in counter.get_flop_counts().items()}
+        total = self.get_total_flops()
+        modules = {name: sum(counts.values()) for name, counts in self.get_flop_counts().items()}
         by_module = {
-            name.partition(".")[2]: flops
+            self.mod_tracker.label(name): flops
             for name, flops in modules.items()
             if 0 < name.count(".") <= DEEPEST and flops >= SMALLEST_SHARE * total
         }
         return Work(flops=total, by_module=by_module) if total else None
 
 
-def _counter() -> flop_counter.FlopCounterMode:
-    formulas = {getattr(torch.ops.aten, name): formula for name, formula in _formulas().items()}
-    return flop_counter.FlopCounterMode(display=False, custom_mapping=formulas)
+class Tally:
+    """Counts a forward pass that has to be run anyway or, failing that, runs a step of its own."""
+
+    def __init__(self) -> None:
+        self._watched: Count | None = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with Count() as count:
+            yield
+        if not any(operator.__name__ in FUSED for operator in count.get_flop_counts().get("Global", ())):
+            self._watched = count
+
+    def work(self, lanes: Lanes) -> Work | None:
+        if not (count := self._watched):
+            count = Count()
+            with _unfused_transformers():
+                lanes.step_under(count)
+        return count.work()
 
 
 @contextlib.contextmanager
@@ -63,11 +71,6 @@ def _unfused_transformers() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(before)
-
-
-def _without_backward_hooks() -> AbstractContextManager[object]:
-    """The counter hooks each module's backward pass, which breaks a forward pass that differentiates."""
-    return mock.patch.object(module_tracker, "register_multi_grad_hook")
 
 
 def _formulas() -> dict[str, Callable[..., int]]:

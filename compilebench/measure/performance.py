@@ -9,7 +9,7 @@ import torch
 
 from compilebench.measure import devices, timing, tracing
 from compilebench.measure.check import inputs
-from compilebench.measure.check.lanes import CallError, Lanes
+from compilebench.measure.check.lanes import CallError, Context, Lanes
 from compilebench.measure.check.observe import find_outputs, find_state
 from compilebench.measure.check.script import autocasting
 from compilebench.measure.check.tensors import Copier, storage_bytes
@@ -55,13 +55,16 @@ class Bench:
                 tops[side] = tracing.trace(run, Path(f"{stem}.{side}.json"), self._lanes.case.device)
         return tops
 
-    def memory(self) -> PeakMemory:
+    def memory(self) -> PeakMemory | None:
         resident = storage_bytes(tensors_in((self._workload.model, self._workload.calls[0])))
         peaks = []
         for compiled in (False, True):
             with self.ready(compiled) as run:
-                peaks.append(resident + devices.peak_allocation(self._lanes.case.device, run))
-        return PeakMemory(eager_bytes=peaks[0], compiled_bytes=peaks[1])
+                peaks.append(devices.peak_allocation(self._lanes.case.device, run))
+        eager, ours = peaks
+        if eager is None or ours is None:
+            return None
+        return PeakMemory(eager_bytes=resident + eager, compiled_bytes=resident + ours)
 
     @contextlib.contextmanager
     def ready(self, compiled: bool) -> Iterator[Callable[[], None]]:
@@ -69,12 +72,14 @@ class Bench:
         call = self._workload.calls[0]
         if self.uses_up_inputs:
             call = inputs.rebuilt(call, Copier(), self._shared)
+        self._lanes.upstream.prepare()
+        backward = self._compilation.backward if compiled else contextlib.nullcontext
         function = self._compiled if compiled else self._eager
         graph_runs, compiles = self._compilation.graph_runs, self._compilation.compiles
         self._synchronise()
         try:
             with self._lanes.stance(compiled):
-                yield lambda: self._step(function, call)
+                yield lambda: self._step(function, call, backward)
         except Exception as error:
             if compiled:
                 raise CallError(0, error) from error
@@ -84,11 +89,12 @@ class Bench:
         if compiled and self._compilation.graph_runs - graph_runs < self._compilation.fewest_graph_runs:
             raise UntimeableError("it fell back to eager while being timed")
 
-    def _step(self, function: Callable[..., object], call: Call) -> None:
+    def _step(self, function: Callable[..., object], call: Call, backward: Context) -> None:
         with autocasting(self._lanes.case):
             result = function(*call.args, **call.kwargs)
         if self._lanes.case.training:
-            self._lanes.upstream.backward(find_outputs(result), 0)
+            with backward():
+                self._lanes.upstream.backward(find_outputs(result), 0)
             if self._optimizer:
                 self._optimizer.step()
                 self._optimizer.zero_grad()

@@ -14,7 +14,8 @@ import torch
 
 from compilebench import protocol
 from compilebench.case import Case
-from compilebench.measure import devices, flops, internals
+from compilebench.hooks import Hook, loss
+from compilebench.measure import devices, flops
 from compilebench.measure.backends import Backend
 from compilebench.measure.check import calming, inputs
 from compilebench.measure.check.checker import Checker, Verdict
@@ -27,7 +28,7 @@ from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.walk import tensors_in
 from compilebench.measure.compiling import Compilation
 from compilebench.measure.exporting import Exporter
-from compilebench.measure.internals import debugging
+from compilebench.measure.internals import debugging, dynamo
 from compilebench.measure.performance import Bench, UntimeableError
 from compilebench.measure.sharing import Shared
 from compilebench.measure.workload import SkipError, Workload
@@ -36,6 +37,9 @@ from compilebench.runs.folder import COMPILER_TRACE
 from compilebench.text import describe, one_line
 
 SLOWER = 0.9  # a speedup below this earns a trace of the compiler
+SCRIPTED = (
+    "it is a TorchScript module, which torch.compile cannot look into. Return the module it was made from"
+)
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,13 @@ class Host:
 
     current = protocol.Phase("starting")
     references = Shared()
+    broken: frozenset[Hook] = frozenset()
 
     def phase(self, phase: protocol.Phase) -> None:
         self.current = phase
 
-    def compiling(self, backend: Backend) -> None:
+    def compiling(self, so_far: Result) -> None:
+        """`so_far` has what is known of the case, should its process die now."""
         self.phase(protocol.COMPILING)
 
     def quiet(self) -> AbstractContextManager[None]:
@@ -90,6 +96,7 @@ class Pipeline:
         self._host = host
         self._fields: dict[str, Any] = {}
         self._notes: list[str] = []
+        self._lost: set[Hook] = set()  # that this case would have used
 
     def run(self, workload: Workload | None = None) -> Result:
         """`workload` is one that is built already. Then `build` is only called if it cannot be rewound."""
@@ -101,6 +108,8 @@ class Pipeline:
                 return self._result(Status.SKIPPED, str(error))
             except (Exception, SystemExit) as error:
                 return self._raised(Status.MODEL_FAIL_TO_LOAD, error)
+            if isinstance(workload.model, torch.jit.ScriptModule):
+                return self._result(Status.NOT_COMPILED, SCRIPTED)
             rebuild = None if can_rewind((workload.model, workload.calls)) else self._built
 
             self._enter("running eagerly")
@@ -112,7 +121,8 @@ class Pipeline:
             }
             self._notes += workload.notes
             tally = flops.Tally()
-            watches = self._wanted.flops and not self._case.training
+            counts = self._wanted.flops and self._can(Hook.FLOPS)
+            watches = counts and not self._case.training
             try:
                 lanes = partial(self.lanes_type, self._case, workload, rebuild)
                 checker = Checker(lanes, self._host.references)
@@ -124,7 +134,7 @@ class Pipeline:
             except CallError as error:
                 return self._raised(Status.EAGER_FAIL_TO_RUN, error.cause, f"call {error.index + 1}: ")
             self._fields |= {"reference": checker.reference, "fingerprint": fingerprint(checker.baseline)}
-            if self._wanted.flops:
+            if counts:
                 self._count(checker, tally)
 
             changed = (key for keys in checker.baseline.changed for key in keys if key.role is Role.STATE)
@@ -136,7 +146,14 @@ class Pipeline:
                 why = f"the model changes {key.name}, and AOTInductor's copy of that cannot be read or reset"
                 return self._result(Status.SKIPPED, f"{NOT_APPLICABLE}: {why}")
 
-            compilation = Compilation(self._backend, self._host.clock, self._case.fullgraph)
+            compilation = checker.lanes.compilation(self._backend, self._host.clock, self._host.broken)
+            if own := " and ".join(sorted(checker.lanes.own_backends)):
+                self._fields["as_written"] = self._case.as_written
+                self._notes.append(
+                    f"it arrives compiled with {own}, and was checked as written. --backend replaces that"
+                    if self._case.as_written
+                    else f"it arrives compiled with {own}, which {self._case.backend} replaced"
+                )
             stack.enter_context(compilation.begun(checker.lanes.drew_random_numbers))
             if checker.lanes.drew_random_numbers:
                 self._fields["eager_rng"] = True
@@ -144,7 +161,7 @@ class Pipeline:
             return self._check(checker, compilation)
 
     def _check(self, checker: Checker, compilation: Compilation) -> Result:
-        self._host.compiling(self._backend)
+        self._host.compiling(self._result(Status.CRASH, ""))
         try:
             trace = checker.lanes.compiled(compilation)
         except CallError as error:
@@ -152,11 +169,11 @@ class Pipeline:
         self._enter("checking")
         capture = self._fields["capture"] = compilation.capture()
         if not compilation.graph_runs:
-            why = next(iter(capture.break_reasons), "")
-            return self._result(Status.NOT_COMPILED, "Dynamo captured no graph" + (why and f": {why}"))
-        self._notes += _capture_notes(capture, compilation.eager_calls)
+            return self._result(Status.NOT_COMPILED, compilation.why_no_graph())
+        self._notes += _capture_notes(capture, compilation)
         if self._wanted.compile_time:
             self._fields["compile_time"] = compilation.cost()
+        self._lost |= compilation.broken & {Hook.COUNTERS, *[Hook.PHASES] * self._wanted.compile_time}
 
         verdict = checker.verdict(trace)
         self._fields["calls_checked"] = len(trace)
@@ -205,6 +222,7 @@ class Pipeline:
                         measured["timing"] = bench.time(self._wanted.fewest_pairs)
                     self._enter("measuring memory")
                     measured["memory"] = bench.memory()
+                    self._lost |= set() if measured["memory"] else {Hook.ALLOCATIONS}
                 if self._wanted.profiles and self._wanted.traces:
                     self._enter("profiling")
                     with self._host.quiet():
@@ -217,15 +235,21 @@ class Pipeline:
         return measured
 
     def _trace_compiler(
-        self, lanes: Lanes, compilation: Compilation, capture: Capture, timing: Timing | None
+        self, lanes: Lanes, compilation: Compilation, capture: Capture | None, timing: Timing | None
     ) -> None:
         """Compile a slow model again for tlparse. Tracing the first compile would have lengthened it."""
-        is_slow = timing and (capture.graph_breaks or capture.recompiles or timing.speedup.high < SLOWER)
-        if (is_slow or self._wanted.profiles) and (stem := self._wanted.traces) and not self._case.ddp:
+        breaks, recompiles = capture and capture.graph_breaks, compilation.recompiles
+        is_slow = timing and (breaks or recompiles or timing.speedup.high < SLOWER)
+        stem = None if self._case.ddp else self._wanted.traces
+        if (is_slow or self._wanted.profiles) and stem and self._can(Hook.TRACE):
             self._enter("tracing the compiler")
-            internals.reset_compiler()
+            dynamo.reset()
             with debugging.tracing(Path(f"{stem}{COMPILER_TRACE}")), contextlib.suppress(CallError):
-                lanes.compiled(compilation, calls=None if capture.recompiles else 1)
+                lanes.compiled(compilation, calls=None if recompiles else 1)
+
+    def _can(self, hook: Hook) -> bool:
+        self._lost |= {hook} & self._host.broken
+        return hook not in self._lost
 
     @contextlib.contextmanager
     def _built(self, workload: Workload | None = None) -> Iterator[Workload]:
@@ -266,20 +290,21 @@ class Pipeline:
             return self._result(
                 Status.OOM, f"ran out of memory while {self._host.current.name}: {describe(error)}"
             )
-        return self._result(status, where + describe(error))
+        advice = ". The model's code ended its process, and the log has what it printed"
+        return self._result(status, where + describe(error) + advice * isinstance(error, SystemExit))
 
     def _result(self, status: Status, reason: str) -> Result:
-        notes = tuple(map(one_line, self._notes))
+        notes = tuple(map(one_line, [*self._notes, *[loss(self._lost)] * bool(self._lost)]))
         return Result(case=self._case, status=status, reason=one_line(reason), notes=notes, **self._fields)
 
 
-def _capture_notes(capture: Capture, eager_calls: list[int]) -> Iterator[str]:
-    if capture.graph_breaks or capture.fallbacks_to_eager:
+def _capture_notes(capture: Capture | None, compilation: Compilation) -> Iterator[str]:
+    if capture and (capture.graph_breaks or capture.fallbacks_to_eager):
         left = f", {capture.fallbacks_to_eager} frames left to eager" if capture.fallbacks_to_eager else ""
         yield f"partly captured: {capture.graph_breaks} graph breaks{left}"
-    if capture.recompiles:
-        yield f"recompiled on {capture.recompiles} of the later calls"
-    if capture.hit_recompile_limit:
+    if compilation.recompiles:
+        yield f"recompiled on {compilation.recompiles} of the later calls"
+    if capture and capture.hit_recompile_limit:
         yield "hit the recompile limit"
-    if eager_calls:
-        yield f"no compiled graph ran on call {', '.join(map(str, eager_calls))}"
+    if compilation.eager_calls:
+        yield f"no compiled graph ran on call {', '.join(map(str, compilation.eager_calls))}"

@@ -13,13 +13,16 @@ from typing import TypeVar
 
 import torch
 
+from compilebench.measure.check.observe import Key, Role, Seen
 from compilebench.measure.check.tensors import storage_bytes
 from compilebench.measure.check.walk import tensors_in
+from compilebench.result import Work
 
 T = TypeVar("T")
 
 SPARE_DISK = 8e9  # bytes. A model's files may take some, and compile caches need the rest
 LARGEST_KEPT = 4e8  # bytes: enough for a language model's logits
+KEPT_TYPES = (Key, Role, Seen, Work)
 
 
 class Shared:
@@ -31,16 +34,22 @@ class Shared:
         return self._folder is not None
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
-        """The first case to ask computes it. What cannot be stored or read back, each computes."""
+        """The first case to ask computes it. What cannot be stored or read back, each computes.
+
+        It may be a whole model, so it is pickled. Only this sweep's own processes can have written it.
+        """
         if self._folder is None:
             return compute()
         with (self._folder / f"{name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            return _stored(self._folder / name, compute, math.inf)
+            return _stored(self._folder / name, compute, math.inf, weights_only=False)
 
 
 class Kept(Shared):
-    """Also keeps what is not too large for later sweeps, for as long as `version` gives the same answer."""
+    """Also keeps what is not too large for later sweeps, for as long as `version` gives the same answer.
+
+    Reading it back runs no code: a file may hold only tensors, plain containers and `KEPT_TYPES`.
+    """
 
     def __init__(self, folder: Path, version: Callable[[], str], shared: Shared) -> None:
         super().__init__(folder)
@@ -53,12 +62,14 @@ class Kept(Shared):
         for outdated in set(self._folder.glob("*")) - {current}:
             shutil.rmtree(outdated, ignore_errors=True)
         current.mkdir(parents=True, exist_ok=True)
-        return _stored(current / name, lambda: self._shared.once(name, compute), LARGEST_KEPT)
+        return _stored(
+            current / name, lambda: self._shared.once(name, compute), LARGEST_KEPT, weights_only=True
+        )
 
 
-def _stored(file: Path, compute: Callable[[], T], largest: float) -> T:
-    with contextlib.suppress(Exception):
-        found: T = torch.load(file, weights_only=False)
+def _stored(file: Path, compute: Callable[[], T], largest: float, weights_only: bool) -> T:
+    with contextlib.suppress(Exception), torch.serialization.safe_globals([*KEPT_TYPES]):
+        found: T = torch.load(file, weights_only=weights_only)
         return found
     value = compute()
     partial = file.with_name(f"{file.name}.{os.getpid()}")

@@ -11,6 +11,7 @@ import torch
 from compilebench import machine
 from compilebench.errors import UserError
 from compilebench.measure import internals
+from compilebench.measure.internals import dynamo
 from compilebench.protocol import WarmUp
 from compilebench.text import describe
 
@@ -35,7 +36,7 @@ def warm_up(request: WarmUp) -> None:
         raise UserError(f"Inductor needs a C++ compiler, and found none that runs. {INSTALL_COMPILER}")
     internals.set_compile_threads(machine.cores())
     try:
-        with internals.preparing_toolchain(request.cache), torch.no_grad():
+        with internals.preparing_toolchain(request.cache), internals.without_compile_pool(), torch.no_grad():
             # Never from a kept cache, which would hide a compiler that has broken since.
             internals.use_cache(Path(tempfile.mkdtemp()))
             # The transpose has Inductor load the parts of SymPy that simplify strides.
@@ -52,4 +53,4 @@ def warm_up(request: WarmUp) -> None:
         raise UserError(
             f"Inductor cannot compile a one-line function: {cause or describe(error)}\n{fix}"
         ) from None
-    internals.reset_compiler()
+    dynamo.reset()

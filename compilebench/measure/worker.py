@@ -1,6 +1,7 @@
 """What a forked task does, and how it talks to the supervisor."""
 
 import contextlib
+import errno
 import faulthandler
 import importlib
 import resource
@@ -35,10 +36,12 @@ class SupervisedHost(Host):
         self._case = task.case
         self._clock = protocol.PausableClock(task.pause_file)
         self._limit = task.memory_limit // (task.case.ddp or 1)
-        self._cache_is_kept = task.settings.cache == "keep"
+        is_kept = task.settings.cache == "keep"
+        self.graph_cache_tag = staleness.GraphCacheTag(task.cache, task.case.id) if is_kept else None
+        self.out_of_disk = False
         self.shared = Shared(None if task.case.ddp else task.shared)  # the ranks must all run every lane
         self.references = self.shared
-        if self._cache_is_kept and not task.case.ddp:
+        if is_kept and not task.case.ddp:
             folder = task.cache / "references" / digest(task.case.eager_side.encode())[:16]
             self.references = Kept(folder, staleness.eager_code, self.shared)
         self._first_batch = threading.Lock()
@@ -73,10 +76,11 @@ class SupervisedHost(Host):
             self._courtesy.begin()
             self.send(protocol.Quiet(wanted=False))
 
-    def compiling(self, backend: backends.Backend) -> None:
-        if self._cache_is_kept:
-            staleness.tag_graph_caches(backend)
-        super().compiling(backend)
+    def compiling(self, so_far: Result) -> None:
+        # What another backend reads, apart from its modules, is not known.
+        if self.graph_cache_tag and not so_far.as_written and backends.is_torchs(self._case.backend):
+            self.graph_cache_tag.reuse()
+        super().compiling(so_far)
 
     def use_batched_build(self) -> None:
         if self._first_batch.acquire(blocking=False):
@@ -93,7 +97,17 @@ class SupervisedHost(Host):
         return fixed + multiple * max(0, self._eager_peak - fixed) < self._limit
 
     def log(self, error: BaseException) -> None:
-        traceback.print_exception(error)
+        self.out_of_disk |= _is_out_of_disk(error)
+        with contextlib.suppress(OSError):  # the log's own disk may be the full one
+            traceback.print_exception(error)
+
+
+def _is_out_of_disk(error: BaseException | None) -> bool:
+    seen = []
+    while error and error not in seen:
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return any(isinstance(each, OSError) and each.errno in (errno.ENOSPC, errno.EDQUOT) for each in seen)
 
 
 def preload() -> None:
@@ -105,6 +119,7 @@ def preload() -> None:
 def perform(task: protocol.Task, supervisor: Connection) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the supervisor asks where a hung case is before it kills it
+    sys.argv = ["compilebench"]  # a model's file may parse its command line as it is imported
     sys.path.append(str(Path.cwd()))  # for package.module:name, but last, so that it shadows no library
     if isinstance(task, protocol.Measure):
         _measure(task, supervisor)
@@ -146,13 +161,14 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> None:
             result = answer(task, build, backend, _wanted(task), host, host.send)
         else:
             result = pipeline(case, build, backend, _wanted(task), host).run()
-        finished = protocol.Finished(result)
+        if host.graph_cache_tag:
+            host.graph_cache_tag.save()
+        finished = protocol.Finished(result, out_of_disk=host.out_of_disk)
     except Exception as error:
-        traceback.print_exc()
+        host.log(error)
         reason = f"compilebench itself failed while {host.current.name}: {describe(error)}"
-        finished = protocol.Finished(
-            Result(case=case, status=Status.INCONCLUSIVE, reason=reason), own_fault=True
-        )
+        result = Result(case=case, status=Status.INCONCLUSIVE, reason=reason)
+        finished = protocol.Finished(result, own_fault=True, out_of_disk=host.out_of_disk)
     if finished.result or not team or team.is_whole():
         host.send(finished)
     else:

@@ -119,9 +119,11 @@ def plan(
         suite = choice.suite or by_name.get(findings.suite_of.get(choice.name, ""))
         entry = suite.entry(choice.name) if suite else Entry(build=choice.name)
         model = {"suite": suite.name if suite else USER_SUITE, "checkout": suite.checkout if suite else ""}
+        is_users = bool(entry.build or model["checkout"])
         for given in configurations:
             values = _filled_in(given, choice.name, entry, selection)
-            case = Case(name=choice.name, multiplied=multiplied, **model, **values)
+            as_written = is_users and "backend" not in given
+            case = Case(name=choice.name, multiplied=multiplied, as_written=as_written, **model, **values)
             impossible = _why_impossible(case, entry, findings)
             planned[case.id] = _costed(
                 case, entry, f"{NOT_APPLICABLE}: {impossible}" if impossible else choice.skip
@@ -159,6 +161,8 @@ def _why_impossible(case: Case, entry: Entry, findings: Findings) -> str:
         or findings.inductor_options.intersection(case.options)
     ):
         return f"it has an option of Inductor's, which {case.backend} does not use"
+    if case.compiled_autograd and case.backend in EXPORT_BACKENDS:
+        return "compiled autograd is for torch.compile only"
     if case.ddp and (not case.training or case.backend in EXPORT_BACKENDS):
         return f"DDP is {'for torch.compile' if case.training else 'for training'} only"
     if case.training and (case.freezing or case.backend == AOT_INDUCTOR):

@@ -7,6 +7,7 @@ from compilebench.triage.diagnosis import CAUSE, STAGE, Diagnosis
 from compilebench.triage.search import Search, is_cured
 
 EAGER, DYNAMO, DECOMPOSITIONS, INDUCTOR = "eager", "Dynamo", "decompositions", "Inductor"
+OWN = "the model's own torch.compile"
 # Each backend does what the one before it does, and one stage more.
 LADDER = MappingProxyType(
     {"eager": DYNAMO, "aot_eager": "AOTAutograd", "aot_eager_decomp_partition": DECOMPOSITIONS}
@@ -28,7 +29,11 @@ DECOMPOSERS = MappingProxyType({"decomposition": "decomposition of"})
 
 
 def find_stage(search: Search, diagnosis: Diagnosis) -> str:
-    """Returns the first backend that shows the failure."""
+    """Returns the first backend that shows the failure, if any does in place of the model's own."""
+    if search.trail[-1].result.as_written:
+        diagnosis.cause = (OWN,)
+        diagnosis.note(STAGE, f"{OWN}: it does not fail under {search.smallest.case.backend} alone")
+        return ""
     own, rungs = search.smallest.case.backend, list(LADDER)
     earlier = rungs[: rungs.index(own)] if own in rungs else rungs
     if own in EXPORT_BACKENDS:

@@ -12,7 +12,9 @@ import torch
 
 from compilebench.case import Case
 from compilebench.errors import UserError
+from compilebench.hooks import Hook
 from compilebench.measure import allocator, devices, internals
+from compilebench.measure.backends import Backend
 from compilebench.measure.check import inputs, observe
 from compilebench.measure.check.arithmetic import FLOATS, Jitter, Tf32, Wider, widened
 from compilebench.measure.check.observe import Found, Key, Observation, Role, Seen
@@ -21,7 +23,8 @@ from compilebench.measure.check.snapshot import rewinding
 from compilebench.measure.check.tensors import Copier, storage_bytes
 from compilebench.measure.check.training import UpstreamGradients, step_rate, trainable
 from compilebench.measure.check.walk import tensors_in
-from compilebench.measure.compiling import Compilation
+from compilebench.measure.compiling import Compilation, Own
+from compilebench.measure.internals import dynamo
 from compilebench.measure.workload import Call, Workload
 from compilebench.text import describe
 
@@ -74,6 +77,7 @@ class Lanes:
         self.workload = self.script.workload
         self.upstream = UpstreamGradients(case.seed)
         self.drew_random_numbers = False
+        self.own_backends: set[str] = set()  # of the compiled functions that the model itself calls
         self.weight_bytes = storage_bytes(tensors_in(workload.model))
         self._rebuild = rebuild
         self._state = observe.observe(observe.find_state(workload.model), copy=False)
@@ -90,7 +94,15 @@ class Lanes:
         self.precision = autocast_dtype(case) or self.dtype
 
     def eager(self) -> Trace:
-        return self._run(Way())
+        with dynamo.noting_backends(self.own_backends):
+            return self._run(Way())
+
+    def compilation(
+        self, backend: Backend, clock: Callable[[], float], broken: frozenset[Hook]
+    ) -> Compilation:
+        """Once eager has run, and so has shown whether the model compiles anything itself."""
+        own: Own = "none" if not self.own_backends else "kept" if self.case.as_written else "replaced"
+        return Compilation(backend, clock, self.case.fullgraph, own, broken)
 
     def compiled(self, compilation: Compilation, calls: int | None = None) -> Trace:
         return self._run(
@@ -222,7 +234,7 @@ class Lanes:
         observation = observe.observe(way.wanted(outputs, index))
         if self.case.training:
             try:
-                with way.around():
+                with way.around(), way.compilation.backward() if way.compilation else nullcontext():
                     if not self.upstream.backward(outputs, index) and not way.compilation:
                         raise UserError("no output requires grad, so there is nothing to train")
             except (Exception, SystemExit) as error:

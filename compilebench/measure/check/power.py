@@ -33,7 +33,11 @@ def assess(baseline: Baseline, has_data: bool, varied: bool) -> Power:
     if noisy_outputs:
         blind = f"eager's own error in {noisy_outputs[0]} is so large that all zeros would have passed"
     elif not evidence & graded.keys():
-        blind = "there is no output but zeros, so all zeros would have passed"
+        seen = (observation[key] for observation in baseline.eager for key in evidence & observation.keys())
+        if all(each.values is None or each.values.isfinite().all() for each in seen):
+            blind = "there is no output but zeros, so all zeros would have passed"
+        else:
+            blind = "eager's own output is NaN or infinite wherever it is not zero, so no value was checked"
     elif has_data and not _tells_calls_apart(baseline, evidence, any_shape=not varied):
         cause = (
             "the output hardly depends on the input"

@@ -88,7 +88,7 @@ def _undo_steps(item: Any) -> Iterator[Callable[[], object]]:
     elif isinstance(item, type):
         yield partial(_restore_class, item, class_attributes(item))
     elif isinstance(item, torch.nn.Module):
-        tables = [vars(item)[name] for name in (*internals.MODULE_TABLES, *internals.MODULE_HOOKS)]
+        tables = [vars(item).get(name) for name in (*internals.MODULE_TABLES, *internals.MODULE_HOOKS)]
         yield from (
             partial(_refill, table, dict(table)) for table in (vars(item), *tables) if isinstance(table, dict)
         )

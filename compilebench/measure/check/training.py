@@ -10,6 +10,8 @@ from compilebench.measure.check.observe import Found, Key
 STEP = 1e-3  # how far the checked step moves the parameters, relative to their norm
 LARGEST_WEIGHT = 256  # more could overflow float16
 
+Use = tuple[tuple[object, ...], torch.device, torch.dtype]  # a gradient's key, and where it is needed
+
 
 class UpstreamGradients:
     """A random gradient for each output. A mean's is constant, and hides any fault that permutes it."""
@@ -17,6 +19,12 @@ class UpstreamGradients:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._drawn: dict[tuple[object, ...], torch.Tensor] = {}
+        self._latest: list[Use] = []
+        self._prepared: dict[Use, torch.Tensor] = {}
+
+    def prepare(self) -> None:
+        """Make now the copies that the latest backward pass took, so that the next one copies nothing."""
+        self._prepared = {use: self._copy(use) for use in self._latest}
 
     def backward(self, outputs: Found, call: int) -> bool:
         """Whether there was anything to differentiate."""
@@ -31,12 +39,22 @@ class UpstreamGradients:
             key.name: item for key, item in outputs.items() if torch.is_tensor(item) and item.requires_grad
         }
         largest = max((root.numel() for root in roots.values()), default=0)
-        return {
-            name: (root, self._draw(f"{self._seed} {call} {name}", root, largest))
+        self._latest = [
+            (self._draw(f"{self._seed} {call} {name}", root, largest), root.device, root.dtype)
             for name, root in roots.items()
-        }
+        ]
+        gradients = (
+            self._prepared.pop(use) if use in self._prepared else self._copy(use) for use in self._latest
+        )
+        return dict(zip(roots, zip(roots.values(), gradients, strict=True), strict=True))
 
-    def _draw(self, label: str, root: torch.Tensor, largest: int) -> torch.Tensor:
+    def _copy(self, use: Use) -> torch.Tensor:
+        """A compiled backward may write to the gradient that it is given."""
+        key, device, dtype = use
+        return self._drawn[key].to(device, dtype, copy=True)
+
+    def _draw(self, label: str, root: torch.Tensor, largest: int) -> tuple[object, ...]:
+        """Returns the key under which it is kept."""
         key = label, root.shape, root.is_complex(), largest
         if key not in self._drawn:
             generator = torch.Generator().manual_seed(zlib.crc32(label.encode()))
@@ -47,8 +65,7 @@ class UpstreamGradients:
             # Each output weighs about the same, or a loss would be lost beside a million logits.
             drawn *= min(LARGEST_WEIGHT, 2 ** int(math.log2(max(largest, 1) / max(root.numel(), 1)) / 2))
             self._drawn[key] = torch.view_as_complex(drawn) if root.is_complex() else drawn
-        # A copy, because a compiled backward may write to the gradient that it is given.
-        return self._drawn[key].to(root.device, root.dtype, copy=True)
+        return key
 
 
 def trainable(found: Found) -> dict[Key, torch.Tensor]:

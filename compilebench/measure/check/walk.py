@@ -135,7 +135,10 @@ def _children(item: Any) -> Iterator[tuple[str, Any]]:
         named = attributes(item)
     elif not is_machinery(item):
         named = attributes(item)
-    yield from ((f".{name}", child) for name, child in named.items())
+    # torch.compile's wrapper passes attribute look-ups on to its module, so it adds nothing to a path.
+    yield from (
+        ("" if name == internals.COMPILED_MODULE else f".{name}", child) for name, child in named.items()
+    )
     if is_users(type(item).__module__):
         yield ".__class__", type(item)
 
@@ -148,7 +151,9 @@ def key_label(key: object, index: int) -> str:
 
 def _module_members(module: torch.nn.Module) -> dict[str, Any]:
     own = vars(module)
-    members = {name: value for table in internals.MODULE_TABLES for name, value in own[table].items()}
+    members = {
+        name: value for table in internals.MODULE_TABLES for name, value in getattr(module, table).items()
+    }
     members.update((name, value) for name, value in own.items() if name not in internals.MODULE_BOOKKEEPING)
     members.update((table, tuple(own[table].values())) for table in internals.MODULE_HOOKS if own[table])
     return members

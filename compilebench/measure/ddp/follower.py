@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from compilebench.case import Case
+from compilebench.hooks import Hook
 from compilebench.measure.backends import Backend
 from compilebench.measure.check.arithmetic import Jitter
 from compilebench.measure.check.lanes import CallError, Trace
 from compilebench.measure.check.tensors import Copier
-from compilebench.measure.compiling import Compilation
 from compilebench.measure.ddp import group
 from compilebench.measure.ddp.bench import RankBench
 from compilebench.measure.ddp.lanes import RankLanes, report
@@ -19,10 +19,11 @@ from compilebench.measure.workload import Workload
 
 
 class Follower:
-    def __init__(self, case: Case, workload: Workload, backend: Backend) -> None:
+    def __init__(self, case: Case, workload: Workload, backend: Backend, broken: frozenset[Hook]) -> None:
         self._case = case
         self._workload = workload
-        self._compilation = Compilation(backend, time.monotonic, case.fullgraph)
+        self._backend = backend
+        self._broken = broken
         self._compiling = contextlib.ExitStack()
         self._timing = contextlib.ExitStack()
         self._has_compiled = False
@@ -61,6 +62,7 @@ class Follower:
         self._end_timing()
         if not self._has_compiled:
             self._has_compiled = True
+            self._compilation = self._lanes.compilation(self._backend, time.monotonic, self._broken)
             self._compiling.enter_context(self._compilation.begun(self._lanes.drew_random_numbers))
         return self._lanes.compiled(self._compilation, calls)
 

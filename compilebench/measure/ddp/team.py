@@ -5,9 +5,12 @@ import multiprocessing
 import os
 import threading
 import traceback
+import uuid
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import NoReturn
+
+import torch
 
 from compilebench import machine, protocol
 from compilebench.measure import devices, setting_up
@@ -75,10 +78,11 @@ def _follow(task: protocol.Measure, rank: int, last_words: Connection) -> NoRetu
     case = task.case.model_copy(update={"device": group.device_of(task.case.device, rank)})
     try:
         _join(task, rank)
+        torch.compiler.config.cache_key_tag = uuid.uuid4().hex  # nobody records what this rank imports
         backend = setting_up.set_up(task, case.device, task.cache / f"rank-{rank}")
         devices.seed_everything(case.seed)
         with prepared(setting_up.builder(task, Shared())(), case) as workload:
-            Follower(case, workload, backend).follow()
+            Follower(case, workload, backend, frozenset()).follow()
     except SkipError as error:
         last_words.send((Status.SKIPPED, str(error)))
     except (Exception, SystemExit) as error:

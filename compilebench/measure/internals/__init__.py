@@ -5,26 +5,21 @@ import importlib
 import os
 import sys
 import traceback
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any
 from unittest import mock
 
 import torch
 import torch._dynamo
 import torch._inductor.config
-from torch._dynamo.output_graph import OutputGraph
-from torch._dynamo.utils import counters, get_chromium_event_logger, graph_break_reasons, guard_failures
-from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from compilebench import machine
-from compilebench.result import Capture
-from compilebench.text import one_line, source_line
 
 __all__ = ["TorchDispatchMode", "tree_map_only"]
 
@@ -33,6 +28,7 @@ LIBRARY_PATH = torch._C.__file__
 # Modules, tensors and operators.
 
 MACHINERY = ("torch._", "torch.library", "torch.fx", "torch.jit", "triton.")
+COMPILED_MODULE = "_orig_mod"  # under which torch.compile's wrapper holds it
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"} | {
@@ -61,9 +57,15 @@ def written_arguments(operator: Any) -> set[int | str]:
     }
 
 
-def uncompiled(model: Any) -> Any:
-    """The module inside one that the user already passed through torch.compile."""
-    return model._orig_mod if isinstance(model, torch._dynamo.OptimizedModule) else model
+def autograd_node_count() -> int:
+    """The number that the next node of the autograd graph will get."""
+    return torch._C._autograd._get_sequence_nr()
+
+
+def running_autograd_node() -> int | None:
+    """The number of the node whose backward is running, if one is."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
 
 
 @contextlib.contextmanager
@@ -76,116 +78,30 @@ def distribution_validation_kept() -> Iterator[None]:
         torch.distributions.Distribution.set_default_validate_args(before)
 
 
-def cpu_allocations(run: Callable[[], object]) -> list[int]:
-    """The bytes that `run` takes from torch's CPU allocator (positive) and gives back, in order."""
+def cpu_allocations(run: Callable[[], object]) -> list[int] | None:
+    """The bytes that `run` takes from torch's CPU allocator (positive) and gives back, in order.
+
+    None if this torch does not tell. The profiler cannot be tested before the fork, so it is tested here.
+    """
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        torch.empty(1, device="cpu")
         run()
-    assert profile.kineto_results
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    try:
+        events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    except AttributeError:
+        return None
+    return sizes[2:] if sizes else None
 
 
 # Dynamo.
 
 MARK_DYNAMIC = "torch._dynamo.maybe_mark_dynamic({}, {})"  # as a script writes it
-MOST_LISTED = 20  # graph breaks, and failed guards
-PHASE_OF_EVENT = (
-    ("entire_frame_compile", "dynamo"),
-    ("backend_compile", "backend"),
-    ("entire_backward_compile", "backend"),
-    ("inductor_compile", "codegen"),
-    ("PyCodeCache.load_by_key_path", "build"),
-)
-
-
-class CompileListener(Protocol):
-    def phase_entered(self, phase: str) -> None: ...
-    def phase_left(self) -> None: ...
-    def graph_ran(self) -> None: ...
-
-
-@contextlib.contextmanager
-def listening(listener: CompileListener) -> Iterator[None]:
-    """Tell `listener` of each phase of each compile, and of each run of a graph compiled meanwhile."""
-    phases = dict(PHASE_OF_EVENT)
-    logger = get_chromium_event_logger()
-    start, end, call_backend = logger.log_event_start, logger.log_event_end, OutputGraph.call_user_compiler
-
-    def on_start(event_name: str, *args: Any, **kwargs: Any) -> None:
-        if event_name in phases:
-            listener.phase_entered(phases[event_name])
-        start(event_name, *args, **kwargs)
-
-    def on_end(event_name: str, *args: Any, **kwargs: Any) -> None:
-        end(event_name, *args, **kwargs)
-        if event_name in phases:
-            listener.phase_left()
-
-    def call_backend_and_count(*args: Any, **kwargs: Any) -> Callable[..., Any]:
-        graph: Any = call_backend(*args, **kwargs)
-        # Dynamo resolves a lazy graph module's forward itself, but cannot see one through the counter.
-        if getattr(graph, "__name__", None) == "_lazy_forward":
-            _LazyGraphModule.force_recompile(graph.__self__)
-            graph = graph.__self__.forward
-
-        def counted(*inputs: Any) -> Any:
-            listener.graph_ran()
-            return graph(*inputs)
-
-        return counted
-
-    with (
-        mock.patch.object(logger, "log_event_start", on_start),
-        mock.patch.object(logger, "log_event_end", on_end),
-        mock.patch.object(OutputGraph, "call_user_compiler", call_backend_and_count),
-    ):
-        yield
 
 
 def needs_dynamo(error: BaseException) -> bool:
     """torch.cond and its kind trace their branches with Dynamo even in eager, and may fail without."""
     return any("_higher_order_ops" in frame.filename for frame in traceback.extract_tb(error.__traceback__))
-
-
-def reset_compiler() -> None:
-    torch.compiler.reset()
-    counters.clear()
-
-
-def capture(recompiles: int) -> Capture:
-    """Dynamo's counters since the last reset."""
-    reasons: Counter[str] = Counter()
-    for message, count in counters["graph_break"].items():
-        reasons[message.strip().partition("\n")[0]] += count
-    return Capture(
-        graphs=counters["stats"]["unique_graphs"],
-        calls_captured=counters["stats"]["calls_captured"],
-        break_reasons=dict(reasons),
-        fallbacks_to_eager=counters["frames"]["total"] - counters["frames"]["ok"],
-        recompiles=recompiles,
-        hit_recompile_limit=any(
-            "recompile limit" in message.lower() for message in counters["unimplemented"]
-        ),
-        autograd_captures=counters["compiled_autograd"]["captures"],
-        autograd_compiles=counters["compiled_autograd"]["compiles"],
-        cudagraph_skips=counters["inductor"]["cudagraph_skips"],
-        break_sites=_first_few(_site(stop) for stop in graph_break_reasons if stop.user_stack),
-        failed_guards=_first_few(
-            f"{code.co_name}: {reason.partition(' # ')[0]}"
-            for code, reasons in guard_failures.items()
-            for reason in reasons
-        ),
-    )
-
-
-def _site(stop: Any) -> str:
-    frames = [frame for frame in stop.user_stack if "torch/nn/modules/" not in frame.filename]
-    reason = stop.reason.strip().partition("\n")[0]
-    return f"{source_line((frames or stop.user_stack)[-1])}: {reason}"
-
-
-def _first_few(texts: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(one_line, texts)))[:MOST_LISTED]
 
 
 def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
@@ -273,12 +189,15 @@ def set_compile_threads(cores: int) -> None:
         torch._inductor.config.compile_threads = min(cores, torch._inductor.config.compile_threads or cores)
 
 
+def without_compile_pool() -> AbstractContextManager[Any]:
+    """A pool's threads would not survive the fork."""
+    patch: AbstractContextManager[Any] = torch._inductor.config.patch(compile_threads=1)
+    return patch
+
+
 @contextlib.contextmanager
 def preparing_toolchain(cache: Path) -> Iterator[None]:
-    """Run the instruction-set probes side by side, then let the body compile without starting any pool.
-
-    A pool's threads would not survive the fork.
-    """
+    """Run the instruction-set probes side by side, and start on the header that the body's compile needs."""
     from torch._inductor import codecache, cpu_vec_isa
 
     use_cache(cache)
@@ -301,7 +220,6 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
         importlib.import_module("torch._inductor.compile_fx")
         codecache.torch_key()
         list(probes)
-    with torch._inductor.config.patch(compile_threads=1):
-        yield
+    yield
     if helper:
         os.waitpid(helper, 0)

@@ -9,6 +9,8 @@ from unittest import mock
 import torch
 import torch._inductor.config
 
+from compilebench.measure.internals.dynamo import untraced
+
 
 class KernelBuilder(Protocol):
     def submit(
@@ -19,7 +21,7 @@ class KernelBuilder(Protocol):
 
 def cpp_build_files() -> list[Path]:
     names = "async_compile", "codecache", "cpp_builder", "cpu_vec_isa"
-    return [inductor_folder() / f"{name}.py" for name in names]
+    return [file for name in names if (file := inductor_folder() / f"{name}.py").exists()]
 
 
 def inductor_folder() -> Path:
@@ -41,7 +43,7 @@ def route_cpp_kernels(builder: KernelBuilder) -> None:
         builder.build()
         wait(self, scope)
 
-    mock.patch.multiple(AsyncCompile, cpp_pybinding=submit, wait=build_and_wait).start()
+    mock.patch.multiple(AsyncCompile, cpp_pybinding=untraced(submit), wait=untraced(build_and_wait)).start()
 
 
 def cpp_arithmetic_is_strict() -> bool:

@@ -16,6 +16,7 @@ from compilebench.case import Case
 from compilebench.measure import internals
 from compilebench.measure.check.script import autocasting
 from compilebench.measure.check.tensors import Copier
+from compilebench.measure.internals import dynamo
 from compilebench.measure.probing.replaying import replay
 from compilebench.measure.workload import Call, Workload
 from compilebench.text import one_line, source_line
@@ -84,9 +85,9 @@ def _capture(workload: Workload, case: Case, with_inputs: int | None = None) -> 
 
         return run
 
-    internals.reset_compiler()
+    dynamo.reset()
     replay(workload, case, lambda model: torch.compile(model, backend=backend))
-    internals.reset_compiler()
+    dynamo.reset()
     return graphs
 
 

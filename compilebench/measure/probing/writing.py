@@ -23,6 +23,7 @@ from compilebench.measure.check.observe import find_outputs
 from compilebench.measure.check.script import autocast_dtype, autocasting
 from compilebench.measure.check.tensors import Copier
 from compilebench.measure.check.walk import is_users
+from compilebench.measure.internals import dynamo
 from compilebench.measure.probing import expressions
 from compilebench.measure.probing.literals import Literals, UnwritableError
 from compilebench.measure.sharing import Shared
@@ -48,13 +49,14 @@ def write(
     calls = [lanes.workload.calls[index] for index in order]
     is_graph = bool(task.probe and task.probe.graph is not None)
     target = None if is_graph else Target.parse(task.entry.build)
-    literals = Literals(target.module_name if target else "")
+    is_copied = target is not None and target.package_root() == target.path.parent
+    literals = Literals(target.module().__name__ if target and is_copied else "")
     values: dict[str, Any] = {"case": case, "graph": "", "source": None}
     if is_graph:
         values |= {"graph": _graph_source(workload.model, literals), "model": "Graph()"}
     elif task.entry.build:
-        _build_users_model(task, target, literals, folder)
-        values |= {"model": place, "source": target and MODEL_COPY}
+        _build_users_model(task, target, is_copied, literals, folder)
+        values |= {"model": place, "source": is_copied and MODEL_COPY}
     else:
         values["model"] = literals(workload.model)
     values["calls"] = [literals(tuple(call)) for call in calls]
@@ -69,7 +71,9 @@ def write(
         values["wrong"] = failure.wrong
         values["look"] = expressions.of_wrong(failure.wrong, workload.model, calls[-1])
     values |= _settings(case, lanes, literals)
-    values["paths"] = _users_folders(task.case, target)
+    values["paths"] = _users_folders(
+        task.case, [each for each in (target, Target.parse(case.backend)) if each]
+    )
     values["exception"] = OPENING.findall(failures.gist(failure.reason))[0].strip()
     values["isolated"] = failure.status in (Status.CRASH, Status.TIMEOUT) and task.settings.timeout
     template = resources.files(__package__).joinpath("templates/repro.py.jinja").read_text()
@@ -95,26 +99,24 @@ def _graph_source(module: Any, literals: Literals) -> str:
     return "\n".join([*names, *["", ""] * bool(names), *lines])
 
 
-def _users_folders(case: Case, target: Target | None) -> list[str]:
-    """Those from which the case imported code that is not installed."""
+def _users_folders(case: Case, targets: list[Target]) -> list[str]:
+    """Those from which the case imported code that is not installed, other than the files that it names."""
     names = [name for name in list(sys.modules) if is_users(name) and not name.startswith("compilebench")]
-    files = [Path(file) for name in names if (file := getattr(sys.modules[name], "__file__", None))]
-    folders = dict.fromkeys([*([target.path.parent] if target else ()), Path.cwd()])
+    files = {Path(file) for name in names if (file := getattr(sys.modules[name], "__file__", None))}
+    files -= {target.path for target in targets if target.package_root() == target.path.parent}
+    folders = dict.fromkeys([*(f for t in targets for f in (t.package_root(), t.path.parent)), Path.cwd()])
     used = [str(folder) for folder in folders if any(file.is_relative_to(folder) for file in files)]
     return [*used, case.checkout] if case.checkout else used
 
 
 def _build_users_model(
-    task: protocol.Measure, target: Target | None, literals: Literals, folder: Path
+    task: protocol.Measure, target: Target | None, is_copied: bool, literals: Literals, folder: Path
 ) -> None:
     """With the user's own function, which may use closures and local classes."""
     case = task.case
-    if target:
+    if target and is_copied:
         shutil.copyfile(target.path, folder / MODEL_COPY)
-        function = f"source.{target.attribute}"
-    else:
-        module, _, name = task.entry.build.partition(":")
-        function = f"{literals(sys.modules[module])}.{name}"
+    function = _function(task.entry.build, literals)
     arguments = ", ".join(f"{name}={literals(value)}" for name, value in task.entry.args.items())
     conversions = [f"{case.device!r}"] * (case.device != "cpu")
     if case.dtype != "native" and not autocast_dtype(case):
@@ -122,11 +124,18 @@ def _build_users_model(
     conversions += ["memory_format=torch.channels_last"] * case.channels_last
     converted = f".to({', '.join(conversions)})" if conversions else ""
     literals.statements += [
-        *["seed()"] * (not target),  # a file is seeded before it is loaded
+        *["seed()"] * (not is_copied),  # a file is seeded before it is loaded
         f"model = {function}({arguments})[0]",
         "if isinstance(model, torch.nn.Module):",
         f"    model{converted}.train({case.training})",
     ]
+
+
+def _function(text: str, literals: Literals) -> str:
+    """An expression for `file.py:name` or `package.module:name`, by way of its module."""
+    place, _, name = text.rpartition(":")
+    target = Target.parse(text)
+    return f"{literals(target.module() if target else sys.modules[place])}.{name}"
 
 
 def _upstream_gradients(lanes: Lanes, count: int, literals: Literals) -> list[str]:
@@ -149,11 +158,11 @@ def _settings(case: Case, lanes: Lanes, literals: Literals) -> dict[str, Any]:
     options = configuring.options(case)
     options += internals.EAGER_RANDOM_NUMBERS if lanes.drew_random_numbers else ()
     backend, file = repr(case.backend), Target.parse(case.backend)
-    if file:
+    loads = file is not None and file.package_root() == file.path.parent
+    if file and loads:
         backend = f"load({str(file.path)!r}).{file.attribute}"
     elif ":" in case.backend:
-        module, _, name = case.backend.partition(":")
-        backend = f"{literals(sys.modules[module])}.{name}"
+        backend = _function(case.backend, literals)
     modules = {component: internals.OPTION_MODULES[component] for component, _, _ in options}
     literals.imports |= set(modules.values())
     variables = {
@@ -162,7 +171,10 @@ def _settings(case: Case, lanes: Lanes, literals: Literals) -> dict[str, Any]:
     return {
         "options": [f"{modules[component]}.{key} = {value!r}" for component, key, value in options],
         "backend": backend,
-        "loads": bool(file),
+        "loads": loads,
+        "as_written": case.as_written and bool(lanes.own_backends),
+        "arrives_compiled": bool(lanes.own_backends),
+        "compiled_autograd": ("dynamo", "compiled_autograd", True) in options and dynamo.COMPILED_AUTOGRAD,
         "exports": case.backend in EXPORT_BACKENDS,
         "ahead_of_time": case.backend == AOT_INDUCTOR,
         "autocast": autocast_dtype(case),

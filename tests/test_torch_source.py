@@ -81,3 +81,15 @@ def test_merge_refuses_two_sources_and_stores_one_once(tmp_path):
     assert (tmp_path / "all" / "run.json").read_text().count("x.py") == 1
     manifest = folder.read(tmp_path / "all").manifest
     assert manifest.origin(result("c", None)).environment.torch_source == sources["c"]
+
+
+def test_a_run_of_format_1_is_resumed(cli, tmp_path):
+    (tmp_path / "net.py").write_text("def build(): 1 / 0")
+    out = cli("run", "--model=net.py:build", "--backend=eager", "--accuracy").out
+    manifest = json.loads((out / "run.json").read_text())
+    del manifest["environment"]["torch_source"]
+    (out / "run.json").write_text(json.dumps(manifest | {"format": 1}))
+    shutil.rmtree(out / "cases")
+    resumed = cli("run", "--resume", "--directory=.")
+    assert (resumed.code, resumed.rows[0]["status"]) == (1, "model_fail_to_load")
+    assert folder.read(out).manifest.format == folder.FORMAT

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from compilebench.case import Case
 from compilebench.catalog import Entry
 from compilebench.environment import Environment
+from compilebench.hooks import Hook
 from compilebench.options import Settings
 from compilebench.result import Result
 from compilebench.suite import Suite
@@ -42,10 +43,10 @@ class Findings:
 
 @dataclass(frozen=True)
 class WarmUp:
-    """Pay Inductor's one-off costs, and prove that its toolchain works. Answered with None."""
+    """Pay the compiler's one-off costs, and prove that it works. Answered with the hooks that do not."""
 
     device: str
-    cache: Path
+    toolchain: Path | None  # where Inductor's is prepared, if a backend uses it
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Measure:
     traces: Path  # how the names of its profiles begin, in a folder of their own outside the run's
     pause_file: Path
     memory_limit: int
+    broken: frozenset[Hook]
     probe: Probe | None = None
 
 
@@ -114,6 +116,13 @@ class Phase:
 
 
 COMPILING = Phase("compiling or running compiled code")
+
+
+@dataclass(frozen=True)
+class Known:
+    """What is known of the case before it is compiled, for its row if the process dies."""
+
+    result: Result
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class Target:
             if str(folder) not in sys.path:
                 sys.path.insert(0, str(folder))
         top = root / parts[0] if len(parts) > 1 else self.path
-        if any("." in part for part in parts) or not _imports(parts[0], top):
+        if "." in parts[0] or not _imports(parts[0], top):
             parts[0] = f"compilebench_file_{digest(bytes(top))[:8]}"
             if parts[0] not in sys.modules:
                 _import_as(parts[0], top)
@@ -76,16 +76,13 @@ class Target:
         """Where its imports start: its own folder or, if some are relative, its package's parent."""
         nodes = ast.walk(ast.parse(self.path.read_bytes()))
         level = max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
-        root = self.path.parents[min(level, len(self.path.parents) - 1)]
-        if (
-            level
-            and root.is_relative_to(Path.cwd())
-            and all(map(str.isidentifier, root.relative_to(Path.cwd()).parts))
-        ):
-            root = Path.cwd()  # as under python -m
-        while level and (root / "__init__.py").exists() and root != root.parent:
-            root = root.parent
-        return root
+        if not level:
+            return self.path.parent
+        top = self.path.parents[min(level, len(self.path.parents)) - 1]
+        while (top.parent / "__init__.py").exists() and top != top.parent:
+            top = top.parent
+        is_namespace = not (top / "__init__.py").exists()
+        return Path.cwd() if is_namespace and Path.cwd() in top.parents else top.parent  # as under python -m
 
 
 def _imports(name: str, place: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from conftest import repeated
 from torch import nn
 
 from compilebench import check
@@ -130,3 +131,36 @@ def test_compiled_autograd_hands_the_backward_pass_to_the_backend(x):
         right, wrong = (check(net(), x, backend=each, training=True) for each in ("eager", spoils_backward))
     assert (right.status, right.capture.autograd_captures) == ("pass", 1)
     assert "gradient of" in wrong.reason
+
+
+SELF_COMPILED = """
+import os
+import torch
+
+
+def too_large(graph, _):
+    return lambda *args: [out * 1.5 for out in graph(*args)]
+
+
+def wrong():
+    return torch.compile(torch.nn.Linear(8, 4), backend=too_large), torch.randn(6, 8)
+
+
+def crashes():
+    return torch.compile(torch.nn.Linear(8, 4), backend=lambda *_: os.abort()), torch.randn(6, 8)
+
+
+def right():
+    return torch.compile(torch.nn.Linear(8, 4), backend="eager"), torch.randn(6, 8)
+"""
+
+
+def test_a_sweep_checks_times_and_triages_a_model_as_written(cli, tmp_path):
+    (tmp_path / "net.py").write_text(SELF_COMPILED)
+    rows = cli("run", *repeated("--model", "net.py", "wrong", "crashes", "right")).by("name")
+    assert [row["status"] for row in rows.values()] == ["fail_accuracy", "crash", "pass"]
+    assert all("as written" in row["notes"] and "--backend" not in row["repro"] for row in rows.values())
+    assert float(rows["right"]["speedup"]) > 0
+    triage = cli("triage", "run", "wrong")
+    assert "the model's own torch.compile" in triage.stdout
+    assert triage.code == 0, triage.stdout

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from compilebench.runs.folder import Run
 
 
-@click.command(params=[profiles.option(), *run_options.declared(), *upstream_flags.declared()])
+@click.command(
+    cls=upstream_flags.Command,
+    params=[profiles.option(), *run_options.declared(), *upstream_flags.declared()],
+)
 def run(**typed: Any) -> Exit:
     """Check and time models under torch.compile.
 

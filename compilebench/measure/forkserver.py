@@ -16,13 +16,16 @@ import traceback
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
 
 from compilebench import machine, orphans, protocol
 from compilebench.errors import UserError
+from compilebench.hooks import UPDATE
 from compilebench.measure import allocator
 from compilebench.text import describe
 
+OLDEST_TORCH = (2, 11)
 TORCHVISION_FIX = (
     "Install the torchvision that was built for this torch, from the same source:"
     " pip install --no-deps --force-reinstall torchvision==VERSION"
@@ -50,11 +53,15 @@ class Server:
                     self._supervisor.send(error)
         self._watch()
 
-    def _answer(self, request: object) -> int | None:
+    def _answer(self, request: object) -> object:
+        answer = None
         match request:
             case protocol.Import(suites, loaders):
                 _import("torch._dynamo", "torch", "Install torch 2.11 or newer: pip install torch")
-                importlib.import_module("compilebench.measure.worker").preload()
+                _require_new_enough(sys.modules["torch"].__version__)
+                _import(
+                    "compilebench.measure.worker", "compilebench's hooks into torch", f"{UPDATE}."
+                ).preload()
                 for suite in suites:
                     if suite.loader and not suite.checkout:  # whose code must not run before the fork
                         _import(suite.loader, f"the {suite.name} suite", suite.catalog.install)
@@ -64,7 +71,7 @@ class Server:
             case protocol.WarmUp():
                 from compilebench.measure.toolchain import warm_up
 
-                warm_up(request)
+                answer = warm_up(request)
                 self._warmed_up = request
             case protocol.Fork():
                 return self._fork(request, recv_handle(self._supervisor))
@@ -75,7 +82,7 @@ class Server:
                 orphans.kill_children(spared=self._children | self._helpers)
                 return code
         self._helpers = orphans.children()
-        return None
+        return answer
 
     def _fork(self, request: protocol.Fork, channel: int) -> int:
         gc.freeze()  # or each child's collections would scan, and so copy, everything imported here
@@ -139,9 +146,14 @@ def _perform(
     worker.perform(task, Connection(channel))
 
 
-def _import(module: str, what: str, fix: str) -> None:
+def _require_new_enough(version: str) -> None:
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_TORCH:
+        raise UserError(f"torch {version} is too old. Install {'.'.join(map(str, OLDEST_TORCH))} or newer.")
+
+
+def _import(module: str, what: str, fix: str) -> ModuleType:
     try:
-        importlib.import_module(module)
+        return importlib.import_module(module)
     except Exception as error:
         if "torchvision" in "".join(traceback.format_exception(error)):
             fix = TORCHVISION_FIX
@@ -151,6 +163,7 @@ def _import(module: str, what: str, fix: str) -> None:
 def _main() -> None:
     gc.disable()  # imports leave next to no garbage. Each task switches it on again
     channel, lifeline, scratch = sys.argv[1:]
+    sys.argv = ["compilebench"]  # a model's file may parse its command line as it is imported
     for descriptor in (channel, lifeline):
         os.set_inheritable(int(descriptor), False)
     if Path(scratch).is_dir():

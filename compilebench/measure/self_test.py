@@ -2,16 +2,16 @@
 
 import contextlib
 import time
-import traceback
 from collections.abc import Callable
 
 import torch
 
 from compilebench.errors import UserError
 from compilebench.hooks import UPDATE, Hook
-from compilebench.measure import flops
+from compilebench.measure import flops, internals
 from compilebench.measure.compiling import Compilation
 from compilebench.measure.internals import dynamo, names
+from compilebench.text import describe
 
 NO_VERDICTS = f"{UPDATE} ({torch.__version__}), and can give no verdict"
 
@@ -30,23 +30,32 @@ def misbehaving(broken: frozenset[Hook]) -> frozenset[Hook]:
     broken |= {hook for hook, test in tests.items() if hook not in broken and not _holds(test)}
     compilation = Compilation("aot_eager", time.monotonic, broken=broken)
     backends: set[str] = set()
-    try:
-        with compilation.begun(), torch.enable_grad():
-            with dynamo.noting_backends(backends), torch.compiler.set_stance("force_eager"):
-                torch.compile(_with_a_graph_break, backend="aot_eager")(torch.ones(2))
-            with compilation.metered(), compilation.forward():
-                output = compilation.compile(_with_a_graph_break)(torch.ones(2, requires_grad=True))
-            before = compilation.compiles
-            with compilation.metered():
-                output.grad_fn.apply(torch.ones(2))  # autograd's engine would not survive a fork
-    except Exception:
-        traceback.print_exc()  # Dynamo itself fails, which is for each case to report
-        return broken
-    if compilation.graph_runs != 2 or not backends:
-        raise UserError(f"{NO_VERDICTS}: it cannot see whether compiled code runs.")
-    if not compilation.saw_phases("dynamo", "backend") or compilation.compiles == before:
+    # Without gradients, since autograd's engine would not survive the fork.
+    with internals.distribution_validation_kept(), torch.no_grad():
+        try:
+            with compilation.begun():
+                function = compilation.compile(_with_a_graph_break)
+                with dynamo.noting_backends(backends), torch.compiler.set_stance("force_eager"):
+                    function(torch.ones(2))
+                with compilation.metered(), compilation.forward():
+                    function(torch.ones(2))
+            if compilation.graph_runs != 2 or not backends:
+                raise UserError("it cannot see whether compiled code runs")
+        except Exception as error:
+            if _compiles_without_hooks():
+                raise UserError(f"{NO_VERDICTS}: {describe(error).removeprefix('UserError: ')}.") from None
+            return broken  # Dynamo is broken or switched off, which is for each case to report
+    if not compilation.saw_phases("dynamo", "backend"):
         broken |= {Hook.PHASES}
     return broken if Hook.COUNTERS in broken or _holds(_counts_graphs) else broken | {Hook.COUNTERS}
+
+
+def _compiles_without_hooks() -> bool:
+    dynamo.reset()
+    with contextlib.suppress(Exception):
+        function = torch.compile(lambda x: x + torch.compiler.is_dynamo_compiling(), backend="aot_eager")
+        return bool(function(torch.zeros(2)).all())
+    return False
 
 
 def _with_a_graph_break(x: torch.Tensor) -> torch.Tensor:
@@ -56,14 +65,14 @@ def _with_a_graph_break(x: torch.Tensor) -> torch.Tensor:
 
 
 def _holds(test: Callable[[], bool]) -> bool:
-    with contextlib.suppress(AttributeError, TypeError, LookupError):
+    with contextlib.suppress(AttributeError, ImportError, TypeError, LookupError):
         return test()
     return False
 
 
 def _reports_a_phase() -> bool:
     with dynamo.reporting_phases(Compilation("eager", time.monotonic)):
-        return True
+        return dynamo.has_backward_event()
 
 
 def _counts_graphs() -> bool:
@@ -75,7 +84,7 @@ def _counts_graphs() -> bool:
 
 def _counts_flops() -> bool:
     model = torch.nn.Sequential(torch.nn.Linear(1, 1, device="meta"))
-    with flops.Count() as count:
+    with torch.no_grad(), flops.Count() as count:
         model(torch.empty(1, 1, device="meta"))
     work = count.work()
     return work is not None and work.by_module == {"0": 2}

@@ -19,15 +19,10 @@ from compilebench.protocol import Findings, Survey
 from compilebench.suite import Suite
 from compilebench.text import describe
 
-OLDEST_TORCH = (2, 11)
 LIBRARIES = ("numpy", "timm", "torchvision", "transformers", "triton")
 
 
 def survey(request: Survey) -> Findings:
-    if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
-        raise UserError(
-            f"torch {torch.__version__} is too old. Install {'.'.join(map(str, OLDEST_TORCH))} or newer."
-        )
     suite_of = {model: _suite_of(model, request.suites) for model in request.models}
     using_inductor = frozenset(filter(backends.uses_inductor, request.backends))
     inductors = frozenset(o for o in request.compiler_options if configuring.parse(o)[0] == "inductor")

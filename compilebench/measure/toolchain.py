@@ -1,8 +1,10 @@
-"""Inductor's one-off costs, paid once a sweep: probes, the precompiled header, patterns and imports."""
+"""The compiler's one-off costs, paid once a sweep: probes, the precompiled header, patterns and imports."""
 
+import contextlib
 import shutil
 import subprocess
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
@@ -10,7 +12,9 @@ import torch
 
 from compilebench import machine
 from compilebench.errors import UserError
-from compilebench.measure import internals
+from compilebench.hooks import Hook
+from compilebench.measure import internals, self_test
+from compilebench.measure.compiling import Compilation
 from compilebench.measure.internals import dynamo
 from compilebench.protocol import WarmUp
 from compilebench.text import describe
@@ -30,17 +34,36 @@ def compiler_version() -> str | None:
     )
 
 
-def warm_up(request: WarmUp) -> None:
-    """Compile one tiny kernel: small enough to run on one thread, and unlike any in a model."""
-    if request.device == "cpu" and compiler_version() is None:
+def warm_up(request: WarmUp) -> frozenset[Hook]:
+    """Returns the hooks that do not work with this torch."""
+    broken = self_test.lacking_names(with_inductor=request.toolchain is not None)
+    with internals.without_compile_pool():
+        internals.use_cache(Path(tempfile.mkdtemp()))
+        broken = self_test.misbehaving(broken)
+    if request.toolchain:
+        broken = _compile_a_kernel(request.device, request.toolchain, broken)
+    dynamo.reset()
+    return broken
+
+
+def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> frozenset[Hook]:
+    """It is small enough to run on one thread, and unlike any in a model."""
+    if device == "cpu" and Hook.TOOLCHAIN not in broken and compiler_version() is None:
         raise UserError(f"Inductor needs a C++ compiler, and found none that runs. {INSTALL_COMPILER}")
     internals.set_compile_threads(machine.cores())
+    compilation = Compilation("inductor", time.monotonic, broken=broken)
     try:
-        with internals.preparing_toolchain(request.cache), internals.without_compile_pool(), torch.no_grad():
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(internals.preparing_toolchain(toolchain))
+            except (AttributeError, ImportError, TypeError):
+                broken |= {Hook.TOOLCHAIN}
             # Never from a kept cache, which would hide a compiler that has broken since.
             internals.use_cache(Path(tempfile.mkdtemp()))
-            # The transpose has Inductor load the parts of SymPy that simplify strides.
-            torch.compile(lambda x: x.atan() * 0.37 + x.T)(torch.ones(3, 3, device=request.device))
+            stack.enter_context(internals.without_compile_pool())
+            with torch.no_grad(), compilation.begun(), compilation.metered(), compilation.forward():
+                # The transpose has Inductor load the parts of SymPy that simplify strides.
+                compilation.compile(lambda x: x.atan() * 0.37 + x.T)(torch.ones(3, 3, device=device))
     except Exception as error:
         details = "".join(traceback.format_exception(error))
         fix = (
@@ -53,4 +76,8 @@ def warm_up(request: WarmUp) -> None:
         raise UserError(
             f"Inductor cannot compile a one-line function: {cause or describe(error)}\n{fix}"
         ) from None
-    dynamo.reset()
+    return (
+        broken
+        if not compilation.graph_runs or compilation.saw_phases("codegen", "build")
+        else broken | {Hook.PHASES}
+    )

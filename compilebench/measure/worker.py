@@ -17,7 +17,7 @@ import psutil
 
 from compilebench import protocol
 from compilebench.errors import UserError
-from compilebench.measure import backends, internals, openmp, setting_up, staleness
+from compilebench.measure import backends, internals, openmp, self_test, setting_up, staleness
 from compilebench.measure.ddp.team import LeadingPipeline, Loss, Team
 from compilebench.measure.pipeline import Host, Pipeline, Wanted
 from compilebench.measure.probing.answering import answer
@@ -34,6 +34,7 @@ class SupervisedHost(Host):
         self._supervisor = supervisor
         self._sending = threading.Lock()
         self._case = task.case
+        self.broken = task.broken
         self._clock = protocol.PausableClock(task.pause_file)
         self._limit = task.memory_limit // (task.case.ddp or 1)
         is_kept = task.settings.cache == "keep"
@@ -80,6 +81,7 @@ class SupervisedHost(Host):
         # What another backend reads, apart from its modules, is not known.
         if self.graph_cache_tag and not so_far.as_written and backends.is_torchs(self._case.backend):
             self.graph_cache_tag.reuse()
+        self.send(protocol.Known(so_far))
         super().compiling(so_far)
 
     def use_batched_build(self) -> None:
@@ -112,6 +114,7 @@ def _is_out_of_disk(error: BaseException | None) -> bool:
 
 def preload() -> None:
     """Do, before the fork, the lazy imports that every case would otherwise repeat."""
+    self_test.lacking_names(with_inductor=False)
     importlib.import_module("scipy.special")
     internals.registered_backends()
 
@@ -119,15 +122,12 @@ def preload() -> None:
 def perform(task: protocol.Task, supervisor: Connection) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the supervisor asks where a hung case is before it kills it
-    sys.argv = ["compilebench"]  # a model's file may parse its command line as it is imported
     sys.path.append(str(Path.cwd()))  # for package.module:name, but last, so that it shadows no library
     if isinstance(task, protocol.Measure):
         _measure(task, supervisor)
     else:
         try:
-            if isinstance(task, protocol.WarmUp):
-                warm_up(task)
-            supervisor.send(survey(task) if isinstance(task, protocol.Survey) else None)
+            supervisor.send(survey(task) if isinstance(task, protocol.Survey) else warm_up(task))
         except UserError as error:
             supervisor.send(error)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from compilebench import disk, machine, protocol
 from compilebench.errors import UserError
+from compilebench.hooks import loss
 from compilebench.suite import installed, suite_names
 from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.plan import missing
@@ -45,6 +46,7 @@ def diagnose() -> Iterator[tuple[bool, str]]:
         try:
             cost = warm_up(server, [environment.device], environment)
             yield True, f"Inductor compiles on {environment.device} (set-up took {cost.wall_s:.0f} s wall)"
+            yield (False, loss(server.broken)) if server.broken else (True, "every hook into torch works")
         except (UserError, ServerLostError) as error:
             yield False, str(error)
 

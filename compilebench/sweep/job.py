@@ -49,6 +49,7 @@ class Job:
         self.learned: Any = None
         self.finished: protocol.Finished | None = None
         self.hung_up = False
+        self._known = Result(case=planned.case, status=Status.CRASH)
         self._server = server
         self._task = task
         self._disks = disks
@@ -80,6 +81,8 @@ class Job:
                     case protocol.Phase():
                         self.phase = message
                         self.reached_compiler |= message == protocol.COMPILING
+                    case protocol.Known(result):
+                        self._known = result
                     case protocol.Learned(facts):
                         self.learned = facts
                     case protocol.Quiet(wanted):
@@ -173,7 +176,7 @@ class Job:
             result = self.finished.result
         else:
             status, reason = self._condemned[:2] if self._condemned else self._cause_of_death(code)
-            result = Result(case=self.planned.case, status=status, reason=reason)
+            result = self._known.model_copy(update={"status": status, "reason": reason})
         seen = {"elapsed_s": self.active_s, "peak_rss_bytes": self.peak_rss or None, "batched": self.batched}
         return Secrets().redact_record(result.model_copy(update={**seen, "host": platform.node()}))
 

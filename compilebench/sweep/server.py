@@ -17,6 +17,7 @@ import psutil
 
 from compilebench import disk, orphans, protocol
 from compilebench.errors import UserError
+from compilebench.hooks import Hook
 from compilebench.text import printable, redact
 
 LOG_TAIL = 15
@@ -30,6 +31,7 @@ class ServerLostError(OSError):
 class ForkServer:
     def __init__(self, process: psutil.Popen, connection: Connection, scratch: Path) -> None:
         self.scratch = scratch  # removed when the sweep ends, however it ends
+        self.broken: frozenset[Hook] = frozenset()  # as far as its warm-up has shown
         self._process = process
         self._connection = connection
 

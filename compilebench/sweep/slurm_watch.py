@@ -150,6 +150,6 @@ class Watch:
 
 
 def _clear(job: Path) -> None:
-    """The run has the results by now, and a case that was killed has a log that nobody redacted."""
+    """The run has the results by now."""
     for start in slurm_job.starts_in(job):
         shutil.rmtree(start, ignore_errors=True)

@@ -99,6 +99,7 @@ class Supervisor:
             traces=folder / TRACES / self._run.traces(case).name,
             pause_file=folder / "paused",
             memory_limit=self._memory_limit,
+            broken=self._server.broken,
         )
 
     def _kept_folder(self, case: Case, which: Cache) -> Path | None:

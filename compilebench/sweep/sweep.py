@@ -9,6 +9,7 @@ from typing import Protocol
 from compilebench import disk, protocol
 from compilebench.environment import Environment, differences
 from compilebench.errors import UserError
+from compilebench.hooks import loss
 from compilebench.options import Options, changes
 from compilebench.result import Cost, Result, Status
 from compilebench.runs import folder
@@ -29,6 +30,7 @@ EXPORT_SHARE = 0.02  # of the time, at most, goes to rewriting the CSV files
 class Observer(Protocol):
     def surveyed(self, environment: Environment) -> None: ...
     def preparing_toolchain(self) -> None: ...
+    def warned(self, text: str) -> None: ...
     def started(self, run: Run, todo: list[plan.Planned]) -> None: ...
     def progressed(self, active_s: dict[str, float]) -> None: ...
     def finished(self, result: Result) -> None: ...
@@ -72,10 +74,12 @@ def sweep(options: Options, directory: str, out: Path, resume: bool, observer: O
         imports_s = time.monotonic() - began
 
         cache = kept_cache(environment) if options.settings.cache == "keep" else None
-        toolchain = None
         if devices := {item.case.device for item in running if item.case.backend in findings.using_inductor}:
             observer.preparing_toolchain()
-            toolchain = warm_up(server, sorted(devices), environment)
+        cost = warm_up(server, sorted(devices), environment)
+        toolchain = cost if devices else None
+        if server.broken:
+            observer.warned(loss(server.broken))
         run = run or folder.create(
             out,
             Manifest(
@@ -114,19 +118,19 @@ def import_loaders(server: ForkServer, request: Request, running: list[plan.Plan
 
 
 def warm_up(server: ForkServer, devices: list[str], environment: Environment) -> Cost:
-    """It starts from what an earlier sweep in the same environment prepared."""
+    """`devices` are those that Inductor compiles for. It starts from what an earlier sweep prepared."""
     wall, cpu = time.monotonic(), server.cpu_seconds()
     toolchain = server.scratch / "toolchain"
     with (
         kept_toolchain(environment, toolchain) if devices else contextlib.nullcontext(),
         disk.suspected(disk.temporary(disk.FOR_TOOLCHAIN)),
     ):
-        for device in devices:
-            request = protocol.WarmUp(device, toolchain)
-            if devices == ["cpu"]:
-                server.ask(request)  # in the server itself, so that every case inherits what it sets up
-            else:  # any compile initialises a GPU that it can see
-                server.perform(request)
+        for request in [protocol.WarmUp(device, toolchain) for device in devices] or [
+            protocol.WarmUp("cpu", None)
+        ]:
+            # In the server itself if it can be, so that every case inherits what it sets up. Any compile
+            # initialises a GPU that it can see.
+            server.broken |= server.ask(request) if environment.device == "cpu" else server.perform(request)
         disk.temporary().require_room()  # a probe that had no room fails silently
     return Cost(wall_s=time.monotonic() - wall, cpu_s=server.cpu_seconds() - cpu)
 

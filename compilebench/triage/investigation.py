@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -41,12 +42,7 @@ def triage(
     run: Run, failed: list[Result], budget_s: float, directory: str | None, observer: Observer
 ) -> Iterator[Diagnosis]:
     """An exception is looked into once for all the cases that raised it. Wrong numbers may have any cause."""
-    groups = [
-        part
-        for group in failures.grouped(failed)
-        for part in ([group] if group[0].status in failures.RAISED else [[result] for result in group])
-    ]
-    groups = [sorted(group, key=lambda result: result.elapsed_s or 0) for group in groups]
+    groups = [sorted(group, key=lambda result: result.elapsed_s or 0) for group in failures.grouped(failed)]
     origins = {id(origin): origin for origin in (run.manifest.origin(group[0].case) for group in groups)}
     vetting.require_contained(run.path)
     for recorded, chosen in permission.directories(run, list(origins.values()), directory).items():
@@ -130,6 +126,20 @@ class Steps:
 
     def pursue(self, search: Search, uses_inductor: bool, scratch: Path, directory: str) -> None:
         diagnosis, backend, step = self._diagnosis, "", None
+        with self._step(
+            headings.STAGE, "trying the case's backend in place of the model's own", SUBMODULE_SHARE
+        ):
+            # A part of the model, and each stage, is compiled by the backend that its trial names.
+            plain = search.smallest.configured(as_written=False)
+            if not search.trail[0].result.as_written:
+                search.trail[0] = replace(search.trail[0], trial=plain)
+            elif not search.narrow([plain]):
+                diagnosis.cause = (stage.OWN,)
+                diagnosis.note(headings.STAGE, f"{stage.OWN}: it does not fail so under {plain.case.backend}")
+        if search.smallest.case.as_written:
+            with self._step(headings.SCRIPT, "writing and running the script", 1):
+                script.write(search, diagnosis, scratch, directory)
+            return
         with self._step(headings.PLACE, "trying submodules", SUBMODULE_SHARE):
             if search.smallest.case.ddp and not search.narrow([search.smallest.configured(ddp=None)]):
                 diagnosis.note(headings.PLACE, "the whole model: it does not fail on one rank")

@@ -50,6 +50,7 @@ class Outcome:
 class Prober:
     def __init__(self, server: ForkServer, planned: Planned, settings: Settings, peak_bytes: int) -> None:
         self.deadline = float("inf")
+        self.broken = server.broken
         self._server = server
         self._planned = planned
         self._settings = settings.model_copy(update={"cache": "cold", "export_profiler_trace": False})
@@ -121,6 +122,7 @@ class Prober:
             traces=folder / "trace",
             pause_file=folder / "paused",
             memory_limit=self._memory_limit,
+            broken=self._server.broken,
             probe=trial.probe,
         )
         return Job(

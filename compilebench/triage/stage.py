@@ -3,6 +3,7 @@
 from types import MappingProxyType
 
 from compilebench.case import AOT_INDUCTOR, EXPORT_BACKENDS
+from compilebench.hooks import Hook, loss
 from compilebench.triage.diagnosis import CAUSE, STAGE, Diagnosis
 from compilebench.triage.search import Search, is_cured
 
@@ -29,11 +30,7 @@ DECOMPOSERS = MappingProxyType({"decomposition": "decomposition of"})
 
 
 def find_stage(search: Search, diagnosis: Diagnosis) -> str:
-    """Returns the first backend that shows the failure, if any does in place of the model's own."""
-    if search.trail[-1].result.as_written:
-        diagnosis.cause = (OWN,)
-        diagnosis.note(STAGE, f"{OWN}: it does not fail under {search.smallest.case.backend} alone")
-        return ""
+    """Returns the first backend that shows the failure."""
     own, rungs = search.smallest.case.backend, list(LADDER)
     earlier = rungs[: rungs.index(own)] if own in rungs else rungs
     if own in EXPORT_BACKENDS:
@@ -55,6 +52,9 @@ def find_step(
     trial = search.smallest.configured(backend=backend)
     subsystems = DECOMPOSERS if LADDER.get(backend) == DECOMPOSITIONS else INDUCTORS
     if subsystems is INDUCTORS and (backend in LADDER or not uses_inductor):
+        return None
+    if Hook.BISECTOR in search.prober.broken:
+        diagnosis.note(CAUSE, f"not found: {loss({Hook.BISECTOR})}")
         return None
     cured = search.prober.first((trial.cut(subsystem=name) for name in (GRAPH_CACHE, *subsystems)), is_cured)
     if cured and cured.trial.probe.subsystem == GRAPH_CACHE:

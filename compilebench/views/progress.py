@@ -38,6 +38,9 @@ class Progress:
     def preparing_toolchain(self) -> None:
         terminal.say(self._out, "Preparing Inductor's toolchain, once for the sweep")
 
+    def warned(self, text: str) -> None:
+        terminal.say(self._out, f"Warning: {text}.")
+
     def started(self, run: Run, todo: list[Planned]) -> None:
         self.run = run
         self._costs = {item.case.id: item.cost_s for item in todo}

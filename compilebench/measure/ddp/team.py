@@ -82,7 +82,7 @@ def _follow(task: protocol.Measure, rank: int, last_words: Connection) -> NoRetu
         backend = setting_up.set_up(task, case.device, task.cache / f"rank-{rank}")
         devices.seed_everything(case.seed)
         with prepared(setting_up.builder(task, Shared())(), case) as workload:
-            Follower(case, workload, backend, frozenset()).follow()
+            Follower(case, workload, backend, task.broken).follow()
     except SkipError as error:
         last_words.send((Status.SKIPPED, str(error)))
     except (Exception, SystemExit) as error:

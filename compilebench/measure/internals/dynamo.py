@@ -4,6 +4,7 @@ Each name is looked up when it is used, so that a torch which lacks one loses on
 """
 
 import contextlib
+import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -18,10 +19,11 @@ from compilebench.result import Capture
 from compilebench.text import one_line, source_line
 
 MOST_LISTED = 20  # graph breaks, and failed guards
+BACKWARD_EVENT = "entire_backward_compile"
 PHASE_OF_EVENT = (
     ("entire_frame_compile", "dynamo"),
     ("backend_compile", "backend"),
-    ("entire_backward_compile", "backend"),
+    (BACKWARD_EVENT, "backend"),
     ("inductor_compile", "codegen"),
     ("PyCodeCache.load_by_key_path", "build"),
 )
@@ -61,6 +63,13 @@ def reporting_phases(listener: CompileListener) -> AbstractContextManager[Any]:
             listener.phase_left()
 
     return mock.patch.multiple(logger, log_event_start=untraced(on_start), log_event_end=untraced(on_end))
+
+
+def has_backward_event() -> bool:
+    """It is looked for in the source, because no backward pass may run before the fork."""
+    from torch._functorch._aot_autograd import runtime_wrappers
+
+    return f'"{BACKWARD_EVENT}"' in inspect.getsource(runtime_wrappers)
 
 
 def reporting_graphs(listener: CompileListener) -> AbstractContextManager[Any]:

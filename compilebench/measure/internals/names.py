@@ -55,6 +55,7 @@ NAMES = MappingProxyType(
 INDUCTOR_NAMES = MappingProxyType(
     {
         Hook.TOOLCHAIN: (
+            "torch._inductor.cpp_builder:get_cpp_compiler",
             "torch._inductor.codecache:_HEADER_DIR",
             "torch._inductor.codecache:_HEADER_LOCK_DIR",
             "torch._inductor.codecache:torch_key",

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compilebench.measure.api import check
     from compilebench.runs.frame import load
+    from compilebench.worker.api import check
 
 __all__ = ["check", "load"]
 
@@ -12,7 +12,7 @@ __all__ = ["check", "load"]
 def __getattr__(name: str) -> Any:
     # Deferred so that the command line, which imports this package, never imports torch or pandas.
     if name == "check":
-        from compilebench.measure.api import check
+        from compilebench.worker.api import check
 
         return check
     if name == "load":

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable
 from traceback import FrameSummary
 
-from compilebench.redaction import Secrets
+from compilebench.system.redaction import Secrets
 
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -11,16 +11,16 @@ import pytest
 import torch
 from conftest import PLANTED, TESTS, invoke
 
-from compilebench.case import Case
-from compilebench.environment import Environment
-from compilebench.measure import batching, staleness
-from compilebench.measure.internals import cpp
-from compilebench.options import Settings
-from compilebench.result import Result, Status
+from compilebench.records.case import Case
+from compilebench.records.environment import Environment
+from compilebench.records.options import Settings
+from compilebench.records.result import Result, Status
 from compilebench.runs import folder
 from compilebench.sweep.attempts import Attempts
 from compilebench.sweep.kept_cache import kept_cache
 from compilebench.sweep.kept_toolchain import MOST_TOOLCHAINS, kept_toolchain
+from compilebench.worker.compile import cache_keys, unity_build
+from compilebench.worker.internals import cpp
 
 # Four kernels, and a backend that edits one of Inductor's lowerings and records what it computes.
 SOURCE = """
@@ -44,7 +44,9 @@ def backend(graph, inputs):
         return outputs
     return run
 """
-verified = pytest.mark.skipif(not batching.is_safe(), reason="this torch's build code is not a verified one")
+verified = pytest.mark.skipif(
+    not unity_build.is_safe(), reason="this torch's build code is not a verified one"
+)
 
 
 @verified
@@ -76,10 +78,10 @@ def test_a_batched_build_sees_the_options_in_force(tmp_path, monkeypatch):
         return print, "library"
 
     monkeypatch.setattr(cpp, "build_cpp_unit", build)
-    builder = batching.Builder(tmp_path, lambda: None)
+    builder = unity_build.Builder(tmp_path, lambda: None)
     with torch._inductor.config.patch({"cpp.simdlen": 1}):
         for number in (1, 2):
-            builder.submit([], f'{batching.PREFIX}\nextern "C" void kernel() {{ {number}; }}', None)
+            builder.submit([], f'{unity_build.PREFIX}\nextern "C" void kernel() {{ {number}; }}', None)
         builder.build()
         assert commands == [cpp.cpp_command()]
     assert commands != [cpp.cpp_command()]
@@ -90,7 +92,7 @@ def test_edited_build_code_is_not_batched(tmp_path, monkeypatch):
     first, *others = cpp.cpp_build_files()
     (edited := tmp_path / first.name).write_text(first.read_text() + "# an edit\n")
     monkeypatch.setattr(cpp, "cpp_build_files", lambda: [edited, *others])
-    assert not batching.is_safe()
+    assert not unity_build.is_safe()
 
 
 @pytest.mark.parametrize(
@@ -155,9 +157,9 @@ def test_an_edited_library_outdates_kept_references_and_an_edited_compiler_does_
         (file := tmp_path / "site-packages" / f"{name}.py").parent.mkdir(exist_ok=True)
         file.touch()
         monkeypatch.setitem(sys.modules, name, SimpleNamespace(__file__=str(file)))
-        before = staleness.eager_code()
+        before = cache_keys.eager_code()
         os.utime(file, (0, 0))
-        return staleness.eager_code() != before
+        return cache_keys.eager_code() != before
 
     assert outdates("a_library")
     assert not outdates("torch._inductor.a_pass")

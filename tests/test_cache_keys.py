@@ -9,7 +9,7 @@ import pytest
 import torch
 from conftest import invoke
 
-from compilebench.measure import staleness
+from compilebench.worker.compile import cache_keys
 
 LIBRARY = """
 import torch
@@ -57,8 +57,8 @@ def tag(tmp_path, monkeypatch):
 
     def run(early=("early",), late=("late",), meanwhile=lambda: None, finishes=True):
         with monkeypatch.context() as patch, torch.compiler.config.patch(cache_key_tag=""):
-            patch.setattr(staleness, "IMPORTED_NS", time.time_ns())
-            keys = staleness.GraphCacheTag(tmp_path / "cache", "case")
+            patch.setattr(cache_keys, "IMPORTED_NS", time.time_ns())
+            keys = cache_keys.GraphCacheTag(tmp_path / "cache", "case")
             for names, then in ((early, keys.reuse), (late, meanwhile)):
                 for name in names:
                     patch.setitem(sys.modules, name, types.SimpleNamespace(__file__=str(tmp_path / name)))

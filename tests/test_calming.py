@@ -30,4 +30,4 @@ def short_changes_the_last_window(gm, example_inputs):
 def test_a_gradient_fault_is_seen_under_the_noise_of_tipped_relus(backend, status):
     result = check(deep, backend=backend, training=True)
     assert result.status == status
-    assert result or result.wrong.calmed
+    assert result or result.wrong.reweighted

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 from conftest import TESTS, read_csv
 
+from compilebench.catalog.suites import find_suites
 from compilebench.errors import UserError
-from compilebench.suite import find_suites
 
 
 def documented(name):

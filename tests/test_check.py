@@ -14,7 +14,7 @@ from torch import nn
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from compilebench import check
-from compilebench.measure import internals
+from compilebench.worker import internals
 
 
 def changing(change):

@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilebench.measure.check.arithmetic import Wider
-from compilebench.measure.check.baseline import LIMIT
-from compilebench.measure.check.compare import Yardstick
+from compilebench.worker.check.arithmetic import Wider
+from compilebench.worker.check.tolerance import Yardstick
+from compilebench.worker.check.tolerances import LIMIT
 
 EPS = torch.finfo(torch.float32).eps
 SEEDS = st.integers(0, 2**31)

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_expected import TEMPLATE, TOO_SLOW, call, result, write_run
 
+from compilebench.analysis.changes import Verdict
+from compilebench.analysis.comparison import compare
+from compilebench.analysis.run_table import Metric, side_of
+from compilebench.analysis.significance import Error, margin
 from compilebench.cli.compare import compare as command
 from compilebench.errors import UserError
-from compilebench.nightly.changes import Verdict
-from compilebench.nightly.comparison import compare
-from compilebench.nightly.sides import Metric, side_of
-from compilebench.nightly.significance import Error, margin
-from compilebench.result import CompileTime, Cost, Fingerprint, PeakMemory, Timing, Wrong
+from compilebench.records.result import CompileTime, Cost, Fingerprint, Mismatch, PeakMemory, Timing
 from compilebench.runs.folder import Run
 from compilebench.text import one_line
 
@@ -218,7 +218,7 @@ def test_it_names_the_changed_files_of_torch(tmp_path, old, new, text):
 
 
 def wrong(ratio, name="output", test="rms", tolerance=0.0, reason="off", **fields):
-    what = Wrong(role="output", name=name, call=0, test=test, tolerance=tolerance)
+    what = Mismatch(role="output", name=name, call=0, test=test, tolerance=tolerance)
     return result("m", "fail_accuracy", reason=reason, error_ratio=ratio, wrong=what, **fields)
 
 

@@ -6,9 +6,9 @@ from conftest import repeated
 from torch import nn
 
 from compilebench import check
-from compilebench.case import Case
-from compilebench.measure.pipeline import Host, Pipeline, Wanted
-from compilebench.measure.workload import Workload
+from compilebench.records.case import Case
+from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.state.workload import Workload
 
 
 def too_large(graph, _):
@@ -86,7 +86,10 @@ def test_a_model_keeps_its_own_options(x):
     assert check(torch.compile(model, backend="eager", fullgraph=True), x).status == "fail_to_run"
     compiled = Workload.of(torch.compile(model, backend="eager"), [x])
     case = Case(suite="s", name="m", as_written=True, fullgraph=True)
-    assert Pipeline(case, lambda: compiled, "inductor", Wanted(), Host()).run().status == "fail_to_run"
+    assert (
+        Pipeline(case, lambda: compiled, "inductor", MeasureOptions(), WorkerContext()).run().status
+        == "fail_to_run"
+    )
 
 
 def test_torchs_own_use_of_compile_is_not_the_models(x):

@@ -7,17 +7,18 @@ from click.testing import CliRunner
 from conftest import TESTS, read_csv
 
 import compilebench
-from compilebench.case import Case
-from compilebench.catalog import Catalog, Entry
+from compilebench.analysis import expected
 from compilebench.cli.check import check
 from compilebench.errors import UserError
-from compilebench.nightly import expected, gate
-from compilebench.options import Options, Selection, Settings
-from compilebench.result import Capture, Result, Timing
+from compilebench.records.case import Case
+from compilebench.records.options import Options, Selection, Settings
+from compilebench.records.result import Capture, Result, Timing
+from compilebench.records.suite import Catalog, Entry, Suite
 from compilebench.runs import folder
-from compilebench.suite import Suite
+from compilebench.runs.spreadsheets import spreadsheets
 from compilebench.sweep import plan
-from compilebench.views.spreadsheets import spreadsheets
+from compilebench.system import files
+from compilebench.views import gate
 
 CONFIGURATION = "inductor/inference/float32/cpu"
 TOO_SLOW = plan.why_not_fast(Suite("zoo", Catalog(fast_limit_s=1, models={"m": Entry()})), "m")
@@ -213,7 +214,7 @@ def test_update_keeps_rows_that_were_not_covered_unless_pruning(held, file, flag
 
 def test_a_failed_write_leaves_the_file_as_it_was(held, file):
     text = ours(f"{key('m')},crash,")
-    file.with_name(file.name + folder.PARTIAL).mkdir()  # so that the write fails
+    file.with_name(file.name + files.PARTIAL).mkdir()  # so that the write fails
     with pytest.raises(UserError, match="cannot write"):
         held(text, [result("m")], "--update")
     assert file.read_text() == text

@@ -10,7 +10,7 @@ from faults import planted
 from models import bert, small
 
 import compilebench
-from compilebench.target import Target
+from compilebench.records.target import Target
 
 REAL = sorted((Path(__file__).parent / "faults" / "real").glob("*.py"))
 DYNAMOS_OWN = {"frozen_shuffle", "lost_python_log", "rounded_batch_size"}

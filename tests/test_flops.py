@@ -5,13 +5,13 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from compilebench.case import Case
-from compilebench.measure import flops
-from compilebench.measure.check.lanes import Lanes
-from compilebench.measure.check.script import prepared
-from compilebench.measure.pipeline import Host, Pipeline, Wanted
-from compilebench.measure.workload import Workload
-from compilebench.suite import installed
+from compilebench.catalog.suites import installed
+from compilebench.records.case import Case
+from compilebench.worker.check.calls import prepared
+from compilebench.worker.check.runner import Lanes
+from compilebench.worker.perf import flops
+from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.state.workload import Workload
 from compilebench_suites.torchvision import loader
 
 
@@ -61,7 +61,9 @@ def test_a_forward_pass_that_differentiates_is_counted(x):
 def test_a_catalog_model_is_counted_while_its_reference_runs(layer, steps):
     workload = Workload.drawn(layer, lambda: torch.randn(2, 6, 8), 2)
     with mock.patch.object(Lanes, "step_under", autospec=True, side_effect=Lanes.step_under) as step:
-        result = Pipeline(Case(suite="s", name="m"), lambda: workload, "eager", Wanted(), Host()).run()
+        result = Pipeline(
+            Case(suite="s", name="m"), lambda: workload, "eager", MeasureOptions(), WorkerContext()
+        ).run()
     assert (result.work, step.call_count) == (count(layer, torch.randn(2, 6, 8)), steps)
 
 

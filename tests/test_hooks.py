@@ -6,9 +6,9 @@ from torch._dynamo import eval_frame, output_graph, utils
 
 from compilebench import check
 from compilebench.errors import UserError
-from compilebench.hooks import Hook
-from compilebench.measure import self_test
-from compilebench.measure.internals import dynamo
+from compilebench.records.hooks import Hook
+from compilebench.worker import self_test
+from compilebench.worker.internals import dynamo
 
 
 def broken():

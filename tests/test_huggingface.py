@@ -5,12 +5,12 @@ import torch
 import transformers
 from faults import planted
 
-from compilebench.case import Case
-from compilebench.catalog import Entry
+from compilebench.catalog.suites import installed
 from compilebench.errors import UserError
-from compilebench.measure.pipeline import Host, Pipeline, Wanted
-from compilebench.suite import installed
+from compilebench.records.case import Case
+from compilebench.records.suite import Entry
 from compilebench.sweep import plan
+from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
 from compilebench_suites.huggingface import loader, shrinking
 
 SUITE = installed("huggingface")
@@ -27,7 +27,9 @@ def load(name, **axes):
 
 
 def verdict(name, backend, **axes):
-    return Pipeline(case(name, **axes), lambda: load(name, **axes), backend, Wanted(), Host()).run()
+    return Pipeline(
+        case(name, **axes), lambda: load(name, **axes), backend, MeasureOptions(), WorkerContext()
+    ).run()
 
 
 def test_the_catalog_has_each_models_true_size():

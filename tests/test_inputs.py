@@ -2,8 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilebench.measure.check import inputs
-from compilebench.measure.workload import Call
+from compilebench.worker.state import inputs
+from compilebench.worker.state.workload import Call
 
 
 def redrawn(*args):

@@ -10,17 +10,17 @@ from types import SimpleNamespace
 import pytest
 from conftest import COMMAND, TESTS, repeated
 
-from compilebench import disk
-from compilebench.case import Case
-from compilebench.environment import Environment
 from compilebench.errors import UserError
-from compilebench.options import Settings
-from compilebench.result import Result, Status
+from compilebench.records.case import Case
+from compilebench.records.environment import Environment
+from compilebench.records.options import Settings
+from compilebench.records.result import Result, Status
 from compilebench.runs import folder
 from compilebench.sweep.attempts import Attempts
 from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.kept_cache import ModelCache
 from compilebench.sweep.kept_toolchain import kept_toolchain
+from compilebench.system import disk
 
 UNRULY = TESTS / "models" / "unruly.py"
 CASE = Case(suite="s", name="m")

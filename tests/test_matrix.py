@@ -10,10 +10,10 @@ from conftest import TESTS, read_csv, repeated
 
 import compilebench
 from compilebench.errors import UserError
-from compilebench.measure import configuring
-from compilebench.measure.check import checker
-from compilebench.measure.check.arithmetic import Tf32
 from compilebench.runs import folder
+from compilebench.worker.check import stages
+from compilebench.worker.check.arithmetic import Tf32
+from compilebench.worker.compile import compiler_options
 
 PROBES = TESTS / "models" / "probes.py"
 CNN = "--model", f"{PROBES}:cnn"
@@ -127,7 +127,7 @@ def test_tf32_is_allowed_for_only_where_it_is_on(monkeypatch):
 
     model, data = torch.nn.Linear(64, 64), torch.randn(8, 64)
     assert compilebench.check(model, data, backend=tensor_cores).status == "fail_accuracy"
-    monkeypatch.setattr(checker, "tf32_operators", lambda device: ("matmul",))
+    monkeypatch.setattr(stages, "tf32_operators", lambda device: ("matmul",))
     result = compilebench.check(model, data, backend=tensor_cores)
     assert result
     assert "TF32" in result.notes[0]
@@ -146,8 +146,8 @@ def test_tf32_is_allowed_for_only_where_it_is_on(monkeypatch):
     ],
 )
 def test_compiler_options_are_typed(option, parsed):
-    assert configuring.parse(option) == parsed
-    assert type(configuring.parse(option)[2]) is type(parsed[2])
+    assert compiler_options.parse(option) == parsed
+    assert type(compiler_options.parse(option)[2]) is type(parsed[2])
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_compiler_options_are_typed(option, parsed):
 )
 def test_a_bad_compiler_option_is_refused(option, cause):
     with pytest.raises(UserError, match=cause):
-        configuring.parse(option)
+        compiler_options.parse(option)
 
 
 def test_a_dry_run_of_a_profile_prints_the_plan_and_writes_nothing(cli, tmp_path):

@@ -1,9 +1,9 @@
 import torch
 
-from compilebench.case import Case
-from compilebench.measure import timing
-from compilebench.measure.pipeline import Host, Pipeline, Wanted
-from compilebench.measure.workload import Workload
+from compilebench.records.case import Case
+from compilebench.worker.perf import timing
+from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.state.workload import Workload
 
 
 def test_a_timed_training_step_does_not_copy_the_upstream_gradient(monkeypatch, x):
@@ -21,6 +21,6 @@ def test_a_timed_training_step_does_not_copy_the_upstream_gradient(monkeypatch, 
     monkeypatch.setattr(timing, "sample", sample_and_profile)
     workload = Workload.of(torch.nn.Tanh(), [x])
     case = Case(suite="s", name="m", mode="training")
-    assert Pipeline(case, lambda: workload, "eager", Wanted(speed=True), Host()).run().timing
+    assert Pipeline(case, lambda: workload, "eager", MeasureOptions(speed=True), WorkerContext()).run().timing
     assert "aten::tanh_backward" in operators
     assert "aten::copy_" not in operators

@@ -8,7 +8,7 @@ from conftest import TESTS, invoke
 from test_expected import result, write_run
 
 from compilebench.errors import UserError
-from compilebench.options import Options, Selection
+from compilebench.records.options import Options, Selection
 from compilebench.runs import folder
 from compilebench.runs.folder import Run
 from compilebench.sweep import permission

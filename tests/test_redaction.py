@@ -78,16 +78,16 @@ def test_a_stream_is_redacted_as_a_whole_however_it_is_cut(parts, size):
 
 
 def test_a_result_keeps_its_identity_and_its_status(monkeypatch):
-    from compilebench.case import Case
-    from compilebench.redaction import Secrets
-    from compilebench.result import Result, Status, Work, Wrong
+    from compilebench.records.case import Case
+    from compilebench.records.result import Mismatch, Result, Status, Work
+    from compilebench.system.redaction import Secrets
 
     for name, value in {"A_TOKEN": TOKEN, "B_TOKEN": "accuracy", "C_TOKEN": "output"}.items():
         monkeypatch.setenv(name, value)
     result = Result(
         case=Case(suite="s", name="output"),
         status=Status.FAIL_ACCURACY,
-        wrong=Wrong(role="output", name=TOKEN, call=0, test="rms"),
+        wrong=Mismatch(role="output", name=TOKEN, call=0, test="rms"),
         work=Work(flops=1, by_module={TOKEN: 1}),
     )
     stored = Secrets().redact_record(result).model_dump_json()

@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 from compilebench import check
-from compilebench.case import Case
-from compilebench.measure.check import arithmetic
-from compilebench.measure.pipeline import Host, Pipeline, Wanted
-from compilebench.measure.sharing import Kept, Shared
-from compilebench.measure.workload import Workload
+from compilebench.records.case import Case
+from compilebench.worker.check import arithmetic
+from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.shared_files import KeptFiles, SharedFiles
+from compilebench.worker.state.workload import Workload
 
 
 def catalog_verdict(backend, wide_calls, host=None, seed=0):
@@ -25,7 +25,7 @@ def catalog_verdict(backend, wide_calls, host=None, seed=0):
         return Workload.drawn(model, lambda: torch.randn(16, 64), 16)
 
     case = Case(suite="s", name="m", dtype="float32", seed=seed)
-    return Pipeline(case, build, backend, Wanted(), host or Host()).run()
+    return Pipeline(case, build, backend, MeasureOptions(), host or WorkerContext()).run()
 
 
 def off_on_third_call(error):
@@ -61,7 +61,7 @@ def training_verdict(backend, activation=nn.Tanh):
         return Workload.drawn(model, lambda: torch.randn(32, 64), 32)
 
     case = Case(suite="s", name="m", dtype="float32", mode="training")
-    return Pipeline(case, build, backend, Wanted(), Host()).run(), len(wide_calls)
+    return Pipeline(case, build, backend, MeasureOptions(), WorkerContext()).run(), len(wide_calls)
 
 
 def gradient_off_on_third_call(parameter, spoil):
@@ -109,14 +109,16 @@ def test_an_output_that_is_zero_on_most_calls_is_still_checked_on_the_others():
     data = torch.randn(3, 256, generator=torch.Generator().manual_seed(0))
     calls = [(x, torch.tensor(shift)) for x, shift in zip(data, (0.0, 0.0, 1.0), strict=True)]
     workload = Workload.drawn(model, iter(calls).__next__, 256)
-    wrong = Pipeline(Case(suite="s", name="m"), lambda: workload, backend, Wanted(), Host()).run()
+    wrong = Pipeline(
+        Case(suite="s", name="m"), lambda: workload, backend, MeasureOptions(), WorkerContext()
+    ).run()
     assert wrong.reason.startswith("call 3, output[1]")
 
 
 def test_a_kept_reference_serves_until_eager_or_the_code_changes(tmp_path):
     def wide_calls(version, seed=0):
-        host = Host()
-        host.references = Kept(tmp_path, lambda: version, Shared())
+        host = WorkerContext()
+        host.references = KeptFiles(tmp_path, lambda: version, SharedFiles())
         result = catalog_verdict("eager", calls := [], host, seed)
         assert (result.status, result.reference, result.work.flops) == ("pass", "float64", 4 * 16 * 64 * 64)
         return len(calls)
@@ -132,14 +134,14 @@ def test_a_kept_reference_serves_until_eager_or_the_code_changes(tmp_path):
 
 def test_weights_too_large_to_widen_at_once_still_get_a_float64_reference():
     def verdict(spare_copies):
-        class Cramped(Host):
+        class Cramped(WorkerContext):
             def fits(self, held, multiple):
                 return held >= spare_copies * 4 * 64 * 64
 
         def build():
             return Workload.of(nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64)), [torch.randn(8, 64)])
 
-        return Pipeline(Case(suite="s", name="m"), build, "eager", Wanted(), Cramped()).run()
+        return Pipeline(Case(suite="s", name="m"), build, "eager", MeasureOptions(), Cramped()).run()
 
     roomy, lean, neither = map(verdict, (0, 2, 9))
     assert (lean.reference, lean.error_ratio) == ("float64", roomy.error_ratio)
@@ -208,5 +210,5 @@ def test_a_kept_file_runs_no_code(tmp_path):
 
     (tmp_path / "kept/v").mkdir(parents=True)
     torch.save(Payload(), tmp_path / "kept/v/work")
-    assert Kept(tmp_path / "kept", lambda: "v", Shared()).once("work", lambda: 7) == 7
+    assert KeptFiles(tmp_path / "kept", lambda: "v", SharedFiles()).once("work", lambda: 7) == 7
     assert not (tmp_path / "ran").exists()

@@ -10,17 +10,17 @@ import pytest
 from conftest import TESTS
 from markdown_it import MarkdownIt
 
-from compilebench.case import Case
+from compilebench.analysis import trends
+from compilebench.analysis.history import read_history
+from compilebench.analysis.summary import summaries
+from compilebench.analysis.timeline import changes, steps
 from compilebench.errors import UserError
-from compilebench.report import trends
-from compilebench.report.changes import changes, steps
-from compilebench.report.entries import entries
-from compilebench.report.history import read_history
-from compilebench.report.summary import summaries
-from compilebench.report.write import write_report
-from compilebench.result import CompileTime, Cost, PeakMemory, Result, Status, Timing
+from compilebench.records.case import Case
+from compilebench.records.result import CompileTime, Cost, PeakMemory, Result, Status, Timing
 from compilebench.runs import folder
-from compilebench.views.spreadsheets import spreadsheets
+from compilebench.runs.spreadsheets import spreadsheets
+from compilebench.views.entries import entries
+from compilebench.views.report import write_report
 
 FORMAT_1 = TESTS / "data" / "format-1"
 TEXT = """=1+1 </script><img src=x> <!-- ]]> &lt; "'$(x)'" ``` \\| *a* [b](c) @d {{ 1 }}"""

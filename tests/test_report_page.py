@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from test_report import TEXT, awkward_run, case, ended, make_nights, passed
 
-from compilebench.report.write import write_report
-from compilebench.result import Status
+from compilebench.records.result import Status
+from compilebench.views.report import write_report
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 MODELS = "#table tbody tr:visible .link"

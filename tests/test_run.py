@@ -10,7 +10,7 @@ import pytest
 import torch
 from conftest import PLANTED, SMALL, TESTS, invoke, read_csv, repeated
 
-from compilebench.views.rows import LEADING_COLUMNS
+from compilebench.runs.rows import LEADING_COLUMNS
 
 SECRET = "hf_abcdef0123456789"
 

@@ -6,14 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_expected import call, key, ours, result, write_run
 
-from compilebench.catalog import Entry
 from compilebench.cli.check import check
 from compilebench.cli.merge import merge
 from compilebench.errors import UserError
-from compilebench.result import NOT_FAST
+from compilebench.records.result import NOT_FAST
+from compilebench.records.suite import Entry
 from compilebench.runs import folder, merging
 from compilebench.sweep import shard
 from compilebench.sweep.plan import Planned
+from compilebench.system import files
 
 NAMES = "abc"
 
@@ -69,8 +70,8 @@ def test_each_case_keeps_its_machine_its_log_and_its_traces(tmp_path):
         machine = {"cpu": f"chip{index}", "executable": f"/py {index}", "variables": {"CC": f"cc{index}"}}
         paths.append(write_shard(tmp_path / str(index), index, environment=machine))
     second, case = folder.read(paths[1]), result("b", None)
-    folder.write_atomically(second.log(case), "said b")
-    folder.write_atomically(second.traces(case).with_name(f"{second.traces(case).name}.eager.json"), "{}")
+    files.write_atomically(second.log(case), "said b")
+    files.write_atomically(second.traces(case).with_name(f"{second.traces(case).name}.eager.json"), "{}")
 
     assert call(merge, *reversed(paths), "--out", tmp_path / "all")[0] == 0
     write_run(tmp_path / "more", [result("d", host="host4")], {"cpu": "chip4"})

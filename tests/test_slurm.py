@@ -10,10 +10,11 @@ from conftest import COMMAND, SMALL, TESTS, Outcome, repeated
 from test_expected import result, write_run
 
 from compilebench.errors import UserError
-from compilebench.options import Cluster, Options
+from compilebench.records.options import Cluster, Options
 from compilebench.runs import folder
-from compilebench.sweep import slurm_job, slurm_watch
-from compilebench.sweep.slurm_queue import Queue, SlurmError
+from compilebench.sweep.slurm.job import ENDING, Ending
+from compilebench.sweep.slurm.queue import Queue, SlurmError
+from compilebench.sweep.slurm.watch import Shard, Watch
 from compilebench.views import terminal
 
 TOOL = TESTS.parent / "tools" / "slurm"
@@ -42,21 +43,21 @@ class ScriptedQueue:
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch):
-    monkeypatch.setattr(slurm_watch, "POLL_S", (0, 0))
+    monkeypatch.setattr("compilebench.sweep.slurm.watch.POLL_S", (0, 0))
 
     def follow(act):
         run = folder.read(write_run(tmp_path / "run", [result(name, None) for name in "abc"]))
         (run.path / "slurm").mkdir()
         queue = ScriptedQueue(act)
-        watch = slurm_watch.Watch(run, queue, Cluster(), Options(), terminal.console())
-        watch.follow([slurm_watch.Shard("1/1", [case.id for case in run.manifest.cases])], None)
+        watch = Watch(run, queue, Cluster(), Options(), terminal.console())
+        watch.follow([Shard("1/1", [case.id for case in run.manifest.cases])], None)
         return watch, [len(cases) for cases in queue.jobs]
 
     return follow
 
 
 def end(start, **fields):
-    (start / slurm_job.ENDING).write_text(slurm_job.Ending(**fields).model_dump_json())
+    (start / ENDING).write_text(Ending(**fields).model_dump_json())
 
 
 def test_a_lost_job_is_replaced_a_bounded_number_of_times(follow, capsys):

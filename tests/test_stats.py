@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilebench.measure import timing
-from compilebench.stats import estimate_speedup
+from compilebench.records.stats import estimate_speedup
+from compilebench.worker.perf import timing
 
 PAIRS = st.lists(st.tuples(st.floats(1e-6, 10), st.floats(1e-6, 10)), min_size=6, max_size=50)
 

@@ -7,10 +7,10 @@ import torch
 import torchvision
 from conftest import TESTS
 
-from compilebench.case import Case
-from compilebench.catalog import Entry
-from compilebench.options import Selection
-from compilebench.suite import installed
+from compilebench.catalog.suites import installed
+from compilebench.records.case import Case
+from compilebench.records.options import Selection
+from compilebench.records.suite import Entry
 from compilebench.sweep import plan
 from compilebench_suites.timm import loader
 

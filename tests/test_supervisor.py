@@ -11,8 +11,8 @@ import pytest
 from conftest import COMMAND, PLANTED, SMALL, read_csv, repeated
 from faults.planted import FATAL
 
-from compilebench import machine
-from compilebench.protocol import PausableClock
+from compilebench.records.protocol import PausableClock
+from compilebench.system import machine
 
 TWO_CORES = pytest.mark.skipif(machine.cores() < 2, reason="needs two cases at once")
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilebench.errors import UserError
-from compilebench.nightly.tables import read_table
+from compilebench.runs.tables import read_table
 
 LAYOUT = ("name", "speedup")
 CLEAN = "name,speedup,graph_breaks\nresnet,1.25,0\nvit,0.5,3\n"

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilebench.cli.run_options import parse_size
-from compilebench.result import Status
+from compilebench.records.result import Status
 from compilebench.runs import folder
+from compilebench.runs.spreadsheets import spreadsheets
 from compilebench.text import one_line, redact
-from compilebench.views.spreadsheets import spreadsheets
 
 
 @given(

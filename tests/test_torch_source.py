@@ -9,9 +9,9 @@ import torch
 from conftest import invoke
 from test_expected import call, result, write_run
 
-from compilebench import torch_source
 from compilebench.cli.merge import merge
 from compilebench.errors import UserError
+from compilebench.records import torch_source
 from compilebench.runs import folder
 
 EDITED = "_inductor/codegen/cpp.py"

@@ -10,12 +10,12 @@ import timm
 import torch
 import torch._inductor.config
 
-from compilebench.case import Case
-from compilebench.catalog import Entry
+from compilebench.catalog.suites import installed
 from compilebench.errors import UserError
-from compilebench.measure.check.walk import tensors_in
-from compilebench.measure.workload import SkipError
-from compilebench.suite import installed
+from compilebench.records.case import Case
+from compilebench.records.suite import Entry
+from compilebench.worker.state.walk import tensors_in
+from compilebench.worker.state.workload import SkipError
 from compilebench_suites.huggingface import loader as transformers_loader
 from compilebench_suites.torchbench import checkout, loader, quantized
 

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import BertConfig, BertModel
 
-from compilebench import failures
-from compilebench.measure.probing import expressions
-from compilebench.measure.probing.literals import Literals, UnwritableError
-from compilebench.measure.workload import Call
-from compilebench.result import Wrong
+from compilebench.records import failures
+from compilebench.records.result import Mismatch
 from compilebench.triage.prober import Outcome
 from compilebench.triage.search import Search
+from compilebench.worker.probe import expressions
+from compilebench.worker.probe.literals import Literals, UnwritableError
+from compilebench.worker.state.workload import Call
 
 NARROW = TESTS / "faults" / "narrow.py"
 REAL = TESTS / "faults" / "real"
@@ -177,5 +177,5 @@ def test_tensors_keep_their_strides_and_their_sharing(x):
     ],
 )
 def test_a_script_finds_what_the_check_named(role, name, expression, x):
-    wrong = Wrong(role=role, name=name, call=0, test="form")
+    wrong = Mismatch(role=role, name=name, call=0, test="form")
     assert expressions.of_wrong(wrong, None, Call((x,), {"mask": x})) == expression

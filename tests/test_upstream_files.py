@@ -9,9 +9,8 @@ from test_expected import call, result, write_run
 
 from compilebench.cli.check import check
 from compilebench.cli.compare import compare
-from compilebench.report.write import write_report
-from compilebench.runs import folder
-from compilebench.views import output_file
+from compilebench.runs import folder, output_file
+from compilebench.views.report import write_report
 
 RESULTS = [
     timed("good"),

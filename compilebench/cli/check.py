@@ -25,8 +25,8 @@ def check(source: Path, path: Path, update: bool, prune: bool) -> Exit:
 
     A new failure, a fix, a new case or a case that vanished exits 1. Known failures do not.
     """
-    from compilebench.nightly import expected, gate
-    from compilebench.views import terminal
+    from compilebench.analysis import expected
+    from compilebench.views import gate, terminal
 
     if prune and not update:
         raise UserError("--prune needs --update.")

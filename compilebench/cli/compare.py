@@ -37,10 +37,10 @@ def compare(old: Path, new: Path, threshold: float, drift: float) -> Exit:
 
     A regression, a new failure or a case that was lost exits 1.
     """
-    from compilebench.nightly import comparison
-    from compilebench.nightly.comparison_text import print_comparison
-    from compilebench.nightly.sides import read_side
+    from compilebench.analysis import comparison
+    from compilebench.analysis.run_table import read_side
     from compilebench.views import terminal
+    from compilebench.views.comparison_text import print_comparison
 
     found = comparison.compare(read_side(old), read_side(new), threshold, drift)
     print_comparison(terminal.console(), found)

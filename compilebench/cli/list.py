@@ -2,7 +2,7 @@
 
 import click
 
-from compilebench.options import Selection
+from compilebench.records.options import Selection
 from compilebench.text import printable
 
 HEADINGS = ("suite", "model", "kind", "CPU batch", "GPU batch", "--fast batch", "cost s", "--fast variant")

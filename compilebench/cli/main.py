@@ -6,7 +6,6 @@ import traceback
 
 import click
 
-from compilebench import disk
 from compilebench.cli import streams
 from compilebench.cli.check import check
 from compilebench.cli.compare import compare
@@ -19,6 +18,7 @@ from compilebench.cli.run import run
 from compilebench.cli.show import show
 from compilebench.cli.triage import triage
 from compilebench.errors import UserError
+from compilebench.system import disk
 from compilebench.text import printable, redact
 
 

@@ -13,8 +13,8 @@ from compilebench.cli.exit_codes import Exit
 def merge(paths: tuple[Path, ...], out: Path) -> Exit:
     """Join the shards of a sweep, or sweeps of different cases, into one run."""
     from compilebench.runs import folder, merging, vetting
+    from compilebench.runs.spreadsheets import export
     from compilebench.views import terminal
-    from compilebench.views.spreadsheets import export
 
     runs = [folder.read(path) for path in paths]
     for path in paths:

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from compilebench.cli import upstream_flags
 from compilebench.cli.run_options import OFF
 from compilebench.errors import UserError, unknown
-from compilebench.toml_file import read_toml
+from compilebench.system.toml_file import read_toml
 
 FILE = "compilebench.toml"
 

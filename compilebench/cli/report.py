@@ -21,7 +21,7 @@ def report(paths: tuple[Path, ...], out: Path) -> None:
 
     Given several runs, it describes the one that started last. HTML and Markdown add what changed.
     """
-    from compilebench.report.write import write_report
+    from compilebench.views.report import write_report
 
     history = write_report(paths, out)
     for warning in history.warnings:

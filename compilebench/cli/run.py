@@ -11,10 +11,10 @@ import click
 
 from compilebench.cli import profiles, run_options, upstream_flags
 from compilebench.cli.exit_codes import Exit
-from compilebench.disk import DiskFullError
-from compilebench.environment import Environment, result_variables
 from compilebench.errors import UserError
-from compilebench.options import Options, Selection, Settings, differences
+from compilebench.records.environment import Environment, result_variables
+from compilebench.records.options import Options, Selection, Settings, differences
+from compilebench.system.disk import DiskFullError
 from compilebench.text import indented
 
 if TYPE_CHECKING:
@@ -33,9 +33,9 @@ def run(**typed: Any) -> Exit:
     The options that choose models can be repeated. So can those from --variant to --seed, and their
     values multiply the cases.
     """
-    from compilebench.nightly import gate
+    from compilebench.runs import output_file
     from compilebench.sweep import sweep
-    from compilebench.views import output_file, terminal
+    from compilebench.views import gate, terminal
 
     given = profiles.merged(click.get_current_context(), typed)
     options, directory, earlier = _request(given)
@@ -185,9 +185,9 @@ def _execute(
     permission.remember(options, directory)
     try:
         if cluster := run_options.cluster_from(given):
-            from compilebench.sweep import slurm
+            from compilebench.sweep.slurm import submit
 
-            finished, own_fault = slurm.fan_out(
+            finished, own_fault = submit.fan_out(
                 options, directory, out, bool(given["resume"]), cluster, console, surveyed
             )
         else:

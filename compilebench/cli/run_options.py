@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from compilebench.case import Axis, Case, axes
 from compilebench.errors import UserError
-from compilebench.options import DEFAULT_TIMEOUT_S, Cluster, Options, Selection, Settings
+from compilebench.records.case import Axis, Case, axes
+from compilebench.records.options import DEFAULT_TIMEOUT_S, Cluster, Options, Selection, Settings
 
 RUNS = Path("compilebench-runs")
 SMALLEST_MEMORY_LIMIT = 2**20
@@ -159,7 +159,7 @@ def _option_sets(options: list[str]) -> list[str]:
 
 
 def _batch_sizes(path: Path) -> dict[str, int]:
-    from compilebench.nightly.tables import read_table
+    from compilebench.runs.tables import read_table
 
     sizes = {}
     for name, line in read_table(path, ("name", "size"), header_optional=True).by("name").items():

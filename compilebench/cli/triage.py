@@ -32,7 +32,7 @@ def triage(path: Path, case: str | None, budget: int, directory: str | None) -> 
 
     CASE is a case id, a model's name, or any part of an id. Nothing is posted anywhere.
     """
-    from compilebench.failures import TRIAGED
+    from compilebench.records.failures import TRIAGED
     from compilebench.runs import folder
     from compilebench.triage import investigation
     from compilebench.triage.progress import Progress

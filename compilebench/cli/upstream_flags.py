@@ -10,9 +10,9 @@ from typing import Any, get_args
 
 import click
 
-from compilebench.case import AMP, CompileMode
 from compilebench.cli.upstream_refusals import REFUSALS
 from compilebench.errors import UserError
+from compilebench.records.case import AMP, CompileMode
 
 FLAG = None  # as a type: it takes no value
 ALWAYS_CHECKED_CALLS = 3

@@ -16,19 +16,18 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from compilebench.case import Case
-from compilebench.environment import Environment
 from compilebench.errors import UserError, unknown
-from compilebench.options import Options
-from compilebench.record import Record
-from compilebench.result import Cost, Result, Status
+from compilebench.records.base import Record
+from compilebench.records.case import Case
+from compilebench.records.environment import Environment
+from compilebench.records.options import Options
+from compilebench.records.result import Cost, Result, Status
+from compilebench.system.files import PARTIAL, write_atomically
 
 R = TypeVar("R", bound=Record)
 
 FORMAT = 2
 MANIFEST = "run.json"
-PARTIAL = ".partial"
-COMPILER_TRACE = ".compiler.log"
 UNFINISHED = "not finished: the sweep was stopped, or is still running. --resume completes it"
 
 
@@ -163,21 +162,6 @@ def claimed(path: Path, resume: bool) -> Iterator[None]:
             for folder in made:
                 folder.rmdir()
         os.close(lock)
-
-
-def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def _parse(kind: type[R], file: Path) -> R:

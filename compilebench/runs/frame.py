@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from compilebench.runs import folder
-from compilebench.views.rows import row
+from compilebench.runs.rows import row
 
 
 def load(run: str | os.PathLike[str]) -> pd.DataFrame:

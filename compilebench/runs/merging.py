@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compilebench import torch_source
-from compilebench.environment import Environment
 from compilebench.errors import UserError
-from compilebench.options import Options, Selection, changes
-from compilebench.result import Result
+from compilebench.records import torch_source
+from compilebench.records.environment import Environment
+from compilebench.records.options import Options, Selection, changes
+from compilebench.records.result import Result
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Part, Run
 from compilebench.text import indented

@@ -4,8 +4,8 @@ import os
 import shlex
 from pathlib import Path
 
-from compilebench.case import AMP, Case, axes
 from compilebench.errors import UserError
+from compilebench.records.case import AMP, Case, axes
 from compilebench.runs.folder import MANIFEST, Run
 
 

@@ -4,8 +4,8 @@ from collections.abc import Generator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from compilebench.options import Settings
-from compilebench.result import Result, Status
+from compilebench.records.options import Settings
+from compilebench.records.result import Result, Status
 
 
 class Cache(Enum):

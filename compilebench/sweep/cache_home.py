@@ -9,8 +9,8 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from compilebench import disk
 from compilebench.errors import UserError
+from compilebench.system import disk
 
 TOOLCHAINS, MARKERS = "toolchains", "allowed"
 OURS = re.compile(rf"{TOOLCHAINS}|{MARKERS}|[0-9a-f]{{12}}")  # the last is a torch installation's cache

@@ -4,15 +4,16 @@ import contextlib
 import shutil
 from collections.abc import Iterator
 
-from compilebench import disk, machine, protocol
+from compilebench.catalog.suites import installed, suite_names
 from compilebench.errors import UserError
-from compilebench.hooks import loss
-from compilebench.suite import installed, suite_names
+from compilebench.records import protocol
+from compilebench.records.hooks import loss
 from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.plan import missing
 from compilebench.sweep.request import survey
 from compilebench.sweep.server import ForkServer, ServerLostError, fork_server
 from compilebench.sweep.sweep import warm_up
+from compilebench.system import disk, machine
 from compilebench.views.detail import environment_lines
 
 SCRATCH_BYTES = 1e9  # the precompiled header, and a cache for each running case
@@ -23,7 +24,7 @@ def diagnose() -> Iterator[tuple[bool, str]]:
     with contextlib.ExitStack() as stack:
         try:
             server = stack.enter_context(fork_server(only_cpu=False))
-            environment = survey(server, protocol.Survey()).environment
+            environment = survey(server, protocol.EnvironmentQuery()).environment
         except (UserError, ServerLostError) as error:
             yield False, str(error)
             return

@@ -12,12 +12,13 @@ from typing import Any
 
 import psutil
 
-from compilebench import disk, machine, protocol
-from compilebench.redaction import Secrets
-from compilebench.result import Result, Status
+from compilebench.records import protocol
+from compilebench.records.result import Result, Status
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.relay import Relay
 from compilebench.sweep.server import ForkServer, signal_task
+from compilebench.system import disk, machine
+from compilebench.system.redaction import Secrets
 from compilebench.text import death
 
 GRACE_S = 1.0  # between TERM and KILL
@@ -54,11 +55,11 @@ class Job:
         self._task = task
         self._disks = disks
         self._shortage: disk.DiskFullError | None = None
-        self._clock = protocol.PausableClock(task.pause_file)
+        self._clock = protocol.PausableClock(task.folder)
         self._paused_at: float | None = None
         self._condemned: tuple[Status, str, float] | None = None
         self._oom_kills = machine.oom_kills()
-        output = task.pause_file.with_name("output")
+        output = task.folder / "output"
         self._relay = Relay(output, log)
         self._pid, self.connection = server.fork(task, output)
         self._process = psutil.Process(self._pid)

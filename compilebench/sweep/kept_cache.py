@@ -8,10 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from compilebench.case import Case
-from compilebench.environment import Environment
+from compilebench.records.case import Case
+from compilebench.records.environment import Environment
 from compilebench.sweep.cache_home import cache_home
-from compilebench.target import digest
+from compilebench.system.files import digest
 
 CURRENT, LOCK = "current", "lock"
 

@@ -8,11 +8,11 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from compilebench.environment import Environment
 from compilebench.errors import UserError
+from compilebench.records.environment import Environment
 from compilebench.sweep.cache_home import TOOLCHAINS, cache_home
 from compilebench.sweep.kept_cache import installation, revision
-from compilebench.target import digest
+from compilebench.system.files import digest
 
 MOST_TOOLCHAINS = 3
 CHECKSUMS = "checksums"

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from compilebench.catalog.suites import find_suites, installed, is_file, suite_names
 from compilebench.errors import UserError
-from compilebench.options import Options, Selection
-from compilebench.suite import find_suites, installed, is_file, suite_names
-from compilebench.target import Target
+from compilebench.records.options import Options, Selection
+from compilebench.records.target import Target
 
 NUMBER_OR_SWITCH = re.compile(r"[\w.]+=(true|false|none|-?\d[\d.]*(e[+-]?\d+)?)", re.IGNORECASE)
 WORD = re.compile(r"[\w.:+-]*")

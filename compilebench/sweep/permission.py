@@ -9,14 +9,14 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from compilebench.environment import result_variables
 from compilebench.errors import UserError
-from compilebench.options import Options
+from compilebench.records.environment import result_variables
+from compilebench.records.options import Options
 from compilebench.runs import vetting
 from compilebench.runs.folder import Manifest, Part, Run
 from compilebench.sweep.cache_home import MARKERS, cache_home
 from compilebench.sweep.outside_code import Item, items
-from compilebench.target import digest
+from compilebench.system.files import digest
 from compilebench.text import indented, one_line
 
 

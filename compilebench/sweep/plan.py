@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from compilebench.case import AMP, AOT_INDUCTOR, EXPORT_BACKENDS, USER_SUITE, Case
-from compilebench.case import axes as declared_axes
-from compilebench.catalog import Entry
+from compilebench.catalog.suites import EVERY_SUITE, find_suites
 from compilebench.errors import UserError
-from compilebench.options import Options, Selection
-from compilebench.protocol import Findings
-from compilebench.result import NOT_APPLICABLE, NOT_FAST
-from compilebench.suite import EVERY_SUITE, Suite, find_suites
-from compilebench.target import Target
+from compilebench.records.case import AMP, AOT_INDUCTOR, EXPORT_BACKENDS, USER_SUITE, Case
+from compilebench.records.case import axes as declared_axes
+from compilebench.records.options import Options, Selection
+from compilebench.records.protocol import Findings
+from compilebench.records.result import NOT_APPLICABLE, NOT_FAST
+from compilebench.records.suite import Entry, Suite
+from compilebench.records.target import Target
 
 MOST_CASES = 100_000
 # Guesses, which only decide the order and how many cases start at once.

@@ -5,7 +5,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from compilebench.redaction import Secrets
+from compilebench.system.redaction import Secrets
 
 PIECE = 2**22  # bytes. One is passed on at a time, so that the supervisor stays responsive
 

@@ -5,15 +5,16 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from compilebench import protocol
-from compilebench.case import Case
-from compilebench.environment import result_variables
 from compilebench.errors import UserError
-from compilebench.options import Options
-from compilebench.suite import Suite
+from compilebench.records import protocol
+from compilebench.records.case import Case
+from compilebench.records.environment import result_variables
+from compilebench.records.options import Options
+from compilebench.records.suite import Suite
+from compilebench.records.target import Target
 from compilebench.sweep import plan, shard
 from compilebench.sweep.server import ForkServer
-from compilebench.target import Target, digest
+from compilebench.system.files import digest
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Request:
         devices, ranks = tuple(self.options.axes.get("device", ())), max(self.options.axes.get("ddp", [1]))
         return survey(
             server,
-            protocol.Survey(
+            protocol.EnvironmentQuery(
                 self.suites, self.unlisted, _values(self.options, "backend"), devices, options, ranks
             ),
         )
@@ -64,7 +65,7 @@ class Request:
         return shard.split(planned, *part) if part else (planned, [])
 
 
-def survey(server: ForkServer, request: protocol.Survey) -> protocol.Findings:
+def survey(server: ForkServer, request: protocol.EnvironmentQuery) -> protocol.Findings:
     # A library that the survey must ask, and that every case will need, is imported only once.
     server.ask(protocol.Import(request.suites if request.models and len(request.suites) == 1 else ()))
     findings: protocol.Findings = server.perform(request)

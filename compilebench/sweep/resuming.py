@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from compilebench.environment import Environment, differences
 from compilebench.errors import UserError
-from compilebench.options import Options
+from compilebench.records.environment import Environment, differences
+from compilebench.records.options import Options
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
 from compilebench.sweep.plan import Planned

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from compilebench.case import Case
-from compilebench.target import digest
+from compilebench.records.case import Case
+from compilebench.system.files import digest
 
 
 class Scratch:

@@ -15,9 +15,10 @@ from typing import Any
 
 import psutil
 
-from compilebench import disk, orphans, protocol
 from compilebench.errors import UserError
-from compilebench.hooks import Hook
+from compilebench.records import protocol
+from compilebench.records.hooks import Hook
+from compilebench.system import disk, orphans
 from compilebench.text import printable, redact
 
 LOG_TAIL = 15
@@ -64,12 +65,14 @@ class ForkServer:
         code: int = self.ask(protocol.Reap(pid))
         return code
 
-    def perform(self, task: protocol.Survey | protocol.WarmUp) -> Any:
+    def perform(self, task: protocol.EnvironmentQuery | protocol.WarmUp) -> Any:
         """Run a task that has one answer, and wait for it."""
         log = self.scratch / "task.log"
         pid, connection = self.fork(task, log)
         what = (
-            "loading the backend and finding the device" if isinstance(task, protocol.Survey) else "Inductor"
+            "loading the backend and finding the device"
+            if isinstance(task, protocol.EnvironmentQuery)
+            else "Inductor"
         )
         try:
             if not connection.poll(SETUP_TIMEOUT_S):
@@ -108,7 +111,7 @@ def fork_server(only_cpu: bool, directory: str = ".", timed: bool = True) -> Ite
         passed = theirs.fileno(), lifeline
         with theirs, Path(scratch, "server.log").open("wb") as log:
             process = psutil.Popen(
-                [sys.executable, "-P", "-m", "compilebench.measure.forkserver", *map(str, passed), scratch],
+                [sys.executable, "-P", "-m", "compilebench.worker.forkserver", *map(str, passed), scratch],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -3,7 +3,7 @@
 import heapq
 
 from compilebench.errors import UserError
-from compilebench.result import NOT_APPLICABLE, NOT_FAST
+from compilebench.records.result import NOT_APPLICABLE, NOT_FAST
 from compilebench.sweep.plan import Planned
 
 

@@ -5,10 +5,10 @@ from collections.abc import Generator
 from itertools import islice
 from pathlib import Path
 
-from compilebench import disk, machine, protocol
-from compilebench.case import Case
-from compilebench.options import Settings
-from compilebench.result import Result
+from compilebench.records import protocol
+from compilebench.records.case import Case
+from compilebench.records.options import Settings
+from compilebench.records.result import Result
 from compilebench.runs.folder import Run
 from compilebench.sweep.attempts import Attempts, Cache
 from compilebench.sweep.job import USABLE_MEMORY, Job, tick
@@ -17,6 +17,7 @@ from compilebench.sweep.plan import Planned
 from compilebench.sweep.relay import Relay
 from compilebench.sweep.scratch import Scratch
 from compilebench.sweep.server import ForkServer
+from compilebench.system import disk, machine
 
 TRACES = "traces"  # their folder, within a case's private one
 LOOK_AHEAD = 100  # cases, for one that fits beside those that are running
@@ -97,7 +98,7 @@ class Supervisor:
             cache=self._kept_folder(case, attempts.way.cache) or folder / "cache",
             shared=self._scratch.shared(case),
             traces=folder / TRACES / self._run.traces(case).name,
-            pause_file=folder / "paused",
+            folder=folder,
             memory_limit=self._memory_limit,
             broken=self._server.broken,
         )

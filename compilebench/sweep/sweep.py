@@ -6,14 +6,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
-from compilebench import disk, protocol
-from compilebench.environment import Environment, differences
 from compilebench.errors import UserError
-from compilebench.hooks import loss
-from compilebench.options import Options, changes
-from compilebench.result import Cost, Result, Status
+from compilebench.records import protocol
+from compilebench.records.environment import Environment, differences
+from compilebench.records.hooks import loss
+from compilebench.records.options import Options, changes
+from compilebench.records.result import Cost, Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
+from compilebench.runs.spreadsheets import export
 from compilebench.sweep import plan
 from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.kept_cache import kept_cache
@@ -22,7 +23,7 @@ from compilebench.sweep.request import Request
 from compilebench.sweep.resuming import as_recorded, asked, require_same, taken_up
 from compilebench.sweep.server import ForkServer, fork_server
 from compilebench.sweep.supervise import Supervisor
-from compilebench.views.spreadsheets import export
+from compilebench.system import disk
 
 EXPORT_SHARE = 0.02  # of the time, at most, goes to rewriting the CSV files
 

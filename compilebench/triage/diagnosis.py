@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compilebench.result import Result
+from compilebench.records.result import Result
 
 Tell = Callable[[str, str], None]  # a heading, and a finding under it
 

@@ -7,24 +7,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from compilebench import disk, failures
-from compilebench.environment import Environment
 from compilebench.errors import UserError
-from compilebench.options import Settings
-from compilebench.result import Result, Status
+from compilebench.records import failures
+from compilebench.records.environment import Environment
+from compilebench.records.options import Settings
+from compilebench.records.result import Result, Status
 from compilebench.runs import vetting
-from compilebench.runs.folder import Run, write_atomically
+from compilebench.runs.folder import Run
+from compilebench.runs.repro import repro
 from compilebench.sweep import permission, sweep
 from compilebench.sweep.request import Request
 from compilebench.sweep.resuming import since
 from compilebench.sweep.server import fork_server, tail
+from compilebench.system import disk
+from compilebench.system.files import write_atomically
 from compilebench.text import indented
 from compilebench.triage import diagnosis as headings
 from compilebench.triage import issue, place, script, stage, workaround
 from compilebench.triage.diagnosis import Diagnosis
 from compilebench.triage.prober import OutOfTimeError, Prober
 from compilebench.triage.search import Search, confirm
-from compilebench.views.repro import repro
 
 # The shares of the budget by which each part must end. The rest is for the workaround.
 SUBMODULE_SHARE, SEARCH_SHARE = 0.5, 0.75

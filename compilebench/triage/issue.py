@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from compilebench.environment import Environment
-from compilebench.failures import message
-from compilebench.protocol import MODEL_COPY, SCRIPT, TENSORS
+from compilebench.records.environment import Environment
+from compilebench.records.failures import message
+from compilebench.records.protocol import MODEL_COPY, SCRIPT, TENSORS
 from compilebench.text import redact
 from compilebench.triage import diagnosis as headings
 from compilebench.triage.diagnosis import Diagnosis

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from compilebench import disk, machine, protocol
-from compilebench.case import Case
-from compilebench.options import Settings
-from compilebench.result import Result
+from compilebench.records import protocol
+from compilebench.records.case import Case
+from compilebench.records.options import Settings
+from compilebench.records.result import Result
 from compilebench.sweep.job import USABLE_MEMORY, Job, tick
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.server import ForkServer
+from compilebench.system import disk, machine
 
 MOST_AT_ONCE = 4
 
@@ -120,7 +121,7 @@ class Prober:
             cache=self._root / "cache",
             shared=None,
             traces=folder / "trace",
-            pause_file=folder / "paused",
+            folder=folder,
             memory_limit=self._memory_limit,
             broken=self._server.broken,
             probe=trial.probe,

@@ -5,7 +5,7 @@ import time
 from rich.console import Console
 from rich.text import Text
 
-from compilebench.environment import Environment
+from compilebench.records.environment import Environment
 from compilebench.text import redact
 from compilebench.triage.diagnosis import Diagnosis
 from compilebench.views.terminal import say, styled, torch_line

@@ -12,10 +12,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from compilebench import disk
-from compilebench.protocol import MODEL_COPY, SCRIPT, TENSORS
-from compilebench.redaction import Secrets
+from compilebench.records.protocol import MODEL_COPY, SCRIPT, TENSORS
 from compilebench.sweep.server import signal_task, tail
+from compilebench.system import disk
+from compilebench.system.redaction import Secrets
 from compilebench.triage import diagnosis as headings
 from compilebench.triage.diagnosis import Diagnosis
 from compilebench.triage.prober import Outcome, OutOfTimeError

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from compilebench.failures import symptom
-from compilebench.result import Result, Status
+from compilebench.records.failures import symptom
+from compilebench.records.result import Result, Status
 from compilebench.triage.prober import Outcome, Prober, Trial
 
 CONFIRMATIONS = 2

@@ -2,8 +2,8 @@
 
 from types import MappingProxyType
 
-from compilebench.case import AOT_INDUCTOR, EXPORT_BACKENDS
-from compilebench.hooks import Hook, loss
+from compilebench.records.case import AOT_INDUCTOR, EXPORT_BACKENDS
+from compilebench.records.hooks import Hook, loss
 from compilebench.triage.diagnosis import CAUSE, STAGE, Diagnosis
 from compilebench.triage.search import Search, is_cured
 

@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from compilebench.environment import Environment
-from compilebench.result import Result
-from compilebench.runs.folder import COMPILER_TRACE, Run
-from compilebench.views.repro import repro
+from compilebench.records.environment import Environment
+from compilebench.records.protocol import COMPILER_TRACE
+from compilebench.records.result import Result
+from compilebench.runs.folder import Run
+from compilebench.runs.repro import repro
 from compilebench.views.terminal import compile_text, machine_line, overhead_text, steps_text, torch_line
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
-from compilebench.case import Case
-from compilebench.result import Result, Status
+from compilebench.records.case import Case
+from compilebench.records.result import Result, Status
 from compilebench.runs.folder import Run
 from compilebench.text import printable
 
@@ -65,6 +65,6 @@ def _cell(result: Result | None) -> str:
 
 
 def _fastest(rows: list[dict[str, Result]]) -> list[str]:
-    from compilebench.nightly import ranking  # it imports scipy, which is slow
+    from compilebench.analysis import ranking
 
     return ranking.fastest(rows)

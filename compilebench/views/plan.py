@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from rich.console import Console
 
-from compilebench.environment import Environment
-from compilebench.options import Options
+from compilebench.records.environment import Environment
+from compilebench.records.options import Options
 from compilebench.sweep.plan import Planned
 from compilebench.views import terminal
 

@@ -7,8 +7,8 @@ from typing import Any
 from rich.console import Console
 from tqdm import tqdm
 
-from compilebench.environment import Environment
-from compilebench.result import Result
+from compilebench.records.environment import Environment
+from compilebench.records.result import Result
 from compilebench.runs.folder import Run
 from compilebench.sweep.plan import Planned
 from compilebench.views import terminal

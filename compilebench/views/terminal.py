@@ -8,15 +8,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from compilebench import failures
-from compilebench.case import Case
-from compilebench.environment import Environment
-from compilebench.result import CompileTime, Result, Status, Timing
+from compilebench.records import failures
+from compilebench.records.case import Case
+from compilebench.records.environment import Environment
+from compilebench.records.result import CompileTime, Result, Status, Timing
+from compilebench.records.stats import Speedup
 from compilebench.runs.folder import UNFINISHED, Run
-from compilebench.stats import Speedup
+from compilebench.runs.repro import repro
 from compilebench.text import printable
 from compilebench.views import matrix
-from compilebench.views.repro import repro
 
 PIPED_WIDTH = 1000  # so that nothing is folded or cut
 WIDE = 100  # a narrower terminal has no room for the latencies

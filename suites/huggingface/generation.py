@@ -9,7 +9,7 @@ from torch import nn
 from transformers import StaticCache
 
 from compilebench.errors import UserError
-from compilebench.measure.workload import Workload
+from compilebench.worker.state.workload import Workload
 from compilebench_suites.huggingface.batches import Batch, Batches
 
 CACHE_KEYWORDS = ("cache", "past_key_values")  # it was renamed within transformers 5

@@ -8,12 +8,12 @@ from unittest import mock
 import torch
 from torch import nn
 
-from compilebench.case import Case
-from compilebench.catalog import Entry
 from compilebench.errors import UserError
-from compilebench.measure.conditioning import condition, switch_off_dropout
-from compilebench.measure.workload import SkipError, Workload
+from compilebench.records.case import Case
+from compilebench.records.suite import Entry
 from compilebench.text import describe
+from compilebench.worker.state.conditioning import condition, switch_off_dropout
+from compilebench.worker.state.workload import SkipError, Workload
 from compilebench_suites.huggingface import generation, shrinking, sources
 from compilebench_suites.huggingface.batches import Batches
 from compilebench_suites.huggingface.shrinking import Limits

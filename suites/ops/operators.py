@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from compilebench.measure.conditioning import condition
+from compilebench.worker.state.conditioning import condition
 
 Shape = tuple[int, ...]
 Draw = Callable[[Shape], tuple[Any, ...]]

@@ -4,10 +4,10 @@ import timm
 from timm.data import resolve_model_data_config
 from timm.layers import DropBlock2d, DropPath
 
-from compilebench.case import Case
-from compilebench.catalog import Entry
-from compilebench.measure.conditioning import condition, switch_off_dropout
-from compilebench.measure.workload import Workload
+from compilebench.records.case import Case
+from compilebench.records.suite import Entry
+from compilebench.worker.state.conditioning import condition, switch_off_dropout
+from compilebench.worker.state.workload import Workload
 from compilebench_suites.samples import CALIBRATION_IMAGES, images
 
 

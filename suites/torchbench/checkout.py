@@ -6,13 +6,13 @@ from typing import Any
 
 from torch import nn
 
-from compilebench.case import Case
-from compilebench.catalog import Entry
 from compilebench.errors import UserError
-from compilebench.measure.check.inputs import held_by, rebuilt
-from compilebench.measure.check.tensors import Copier
-from compilebench.measure.workload import SkipError, Workload
+from compilebench.records.case import Case
+from compilebench.records.suite import Entry
 from compilebench.text import describe
+from compilebench.worker.state.inputs import held_by, rebuilt
+from compilebench.worker.state.tensors import Copier
+from compilebench.worker.state.workload import SkipError, Workload
 from compilebench_suites.network import expose_faults
 from compilebench_suites.torchbench import confinement, settings
 

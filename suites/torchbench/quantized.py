@@ -6,9 +6,9 @@ import torch
 from torch import nn
 from torch.ao.quantization import QConfigMapping, get_default_qat_qconfig, quantize_fx
 
-from compilebench.case import Case
-from compilebench.catalog import Entry
-from compilebench.measure.workload import SkipError, Workload
+from compilebench.records.case import Case
+from compilebench.records.suite import Entry
+from compilebench.worker.state.workload import SkipError, Workload
 from compilebench_suites.torchbench import loader
 
 

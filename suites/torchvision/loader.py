@@ -5,9 +5,9 @@ from typing import Any
 from torchvision import models
 from torchvision.ops import StochasticDepth
 
-from compilebench.case import Case
-from compilebench.catalog import Entry
-from compilebench.measure.workload import Workload
+from compilebench.records.case import Case
+from compilebench.records.suite import Entry
+from compilebench.worker.state.workload import Workload
 from compilebench_suites.network import Network, square_images, workload_of
 
 

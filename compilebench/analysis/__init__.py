@@ -1,0 +1,1 @@
+"""Expected files, comparisons, trends and summaries, as pure functions of rows."""

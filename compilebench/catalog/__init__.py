@@ -1,0 +1,1 @@
+"""Finds suites and reads their catalogs. `api` is what a suite's loader may import."""

@@ -1,0 +1,99 @@
+"""Finds suites: installed ones, and users' TOML files. It imports neither torch nor a suite's library."""
+
+import importlib.util
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from compilebench.catalog.reading import read_catalog
+from compilebench.errors import UserError, unknown
+from compilebench.records.case import USER_SUITE
+from compilebench.records.suite import Entry, Suite
+from compilebench.records.target import absolute
+
+ENTRY_POINT_GROUP = "compilebench.suites"
+EVERY_SUITE = "all"
+
+
+def suite_names() -> list[str]:
+    return sorted(metadata.entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+def is_file(text: str) -> bool:
+    return text.lower().endswith(".toml")
+
+
+def find_suites(texts: Iterable[str], directory: str = ".", checkout: str | None = None) -> tuple[Suite, ...]:
+    """The suites that the values of --suite name, each once."""
+    found: dict[str, Suite] = {}
+    for text in texts:
+        for name in suite_names() if text.lower() == EVERY_SUITE else [text]:
+            suite = _from_file(Path(directory, Path(name).expanduser())) if is_file(name) else installed(name)
+            if found.setdefault(suite.name, suite).file != suite.file:
+                raise UserError(f"two suites are called {suite.name!r}. Rename {suite.file}.")
+    if checkout and not any(suite.catalog.checkout for suite in found.values()):
+        raise UserError("--torchbench-dir needs --suite torchbench.")
+    return tuple(_from_checkout(suite, checkout) if checkout else suite for suite in found.values())
+
+
+def installed(name: str) -> Suite:
+    entry_points = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    if name not in entry_points.names:
+        suites = map(installed, suite_names())
+        for suite in suites:
+            if name.lower() in (suite.name, *suite.catalog.aliases):
+                return suite
+        raise unknown("suite", name, [*suite_names(), EVERY_SUITE])
+    package = entry_points[name].module
+    spec = importlib.util.find_spec(package)  # which does not run the package, in case that imports torch
+    if not spec or not spec.submodule_search_locations:
+        raise UserError(f"the entry point of the {name} suite names {package}, which is not a package.")
+    folder = Path(next(iter(spec.submodule_search_locations)))
+    return _read(
+        name, folder / "catalog.toml", f"{package}.loader" if (folder / "loader.py").exists() else ""
+    )
+
+
+def _from_file(path: Path) -> Suite:
+    if path.stem.lower() in (USER_SUITE, EVERY_SUITE, *suite_names()):
+        raise UserError(
+            f"a suite is named after its file, and the name {path.stem!r} is taken. Rename {path}."
+        )
+    return replace(_read(path.stem, path.absolute(), ""), file=path.resolve())
+
+
+def _read(name: str, path: Path, loader: str) -> Suite:
+    catalog = read_catalog(path)
+    if not catalog.models:
+        raise UserError(f"{path} lists no models. Each needs a table like [models.NAME].")
+    models = {}
+    for model, entry in catalog.models.items():
+        if (entry.build or not (entry.loader or loader)) and ":" not in entry.build:
+            raise UserError(f'{path}: models.{model} needs build = "file.py:name" or "package.module:name".')
+        build = absolute(entry.build, str(path.parent))
+        models[model] = entry if build == entry.build else entry.model_copy(update={"build": build})
+    return Suite(name, catalog.model_copy(update={"models": models}), loader)
+
+
+def _from_checkout(suite: Suite, checkout: str) -> Suite:
+    """The checkout's models, with the batch sizes and costs of the built-in ones of the same names."""
+    if not (layout := suite.catalog.checkout):
+        return suite
+    names = sorted(file.parent.name for file in Path(checkout, layout.models).glob("*/__init__.py"))
+    if not names:
+        raise UserError(f"{checkout} is not a {suite.name} checkout: it has no models in {layout.models}.")
+    models = {}
+    for name in names:
+        ours = suite.entry(name)
+        costs = suite.catalog.default if ours.fast_variant else ours  # the checkout's cannot be shrunk
+        sizes = {
+            "params": ours.params,
+            "batch": ours.batch,
+            "cost_s": costs.cost_s,
+            "memory_gb": costs.memory_gb,
+        }
+        models[name] = Entry(kind=ours.kind, fast=ours.fast, **sizes)
+    return Suite(
+        suite.name, suite.catalog.model_copy(update={"models": models}), layout.loader, None, checkout
+    )

@@ -1,1 +1,0 @@
-"""What runs in a worker: build, check, compile, time."""

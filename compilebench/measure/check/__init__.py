@@ -1,1 +1,0 @@
-"""The verdict: run the same calls several ways, observe everything, and compare."""

@@ -1,1 +1,0 @@
-"""Holds runs against expected files, and against each other."""

@@ -1,0 +1,223 @@
+"""A case is one model in one configuration.
+
+An axis is declared once, as an annotated field of `Case`. Its flag, its part of the case id, its CSV
+column and its part of the repro command all follow from that declaration.
+"""
+
+import functools
+import shlex
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import PositiveInt
+
+from compilebench.records.base import Record
+
+Mode = Literal["inference", "training"]
+Dtype = Literal["native", "float32", "bfloat16", "float16", "amp-bfloat16", "amp-float16"]
+CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+
+USER_SUITE = "user"
+AOT_INDUCTOR = "aot_inductor"
+EXPORT_BACKENDS = ("export", "export_strict", AOT_INDUCTOR)
+AMP = "amp"  # a value of --dtype: whichever autocast picks for the device
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Every axis takes several values, which multiply the cases."""
+
+    flag: str
+    help: str
+    metavar: str | None = None
+    short: str | None = None
+    choices: tuple[str, ...] = ()
+    bounds: tuple[int, int] | None = None  # set for an integer axis
+    switch: Any = None  # set for a flag without a value: the value that it selects
+    opposite: str = ""  # the flag that selects a switch's default. Both flags give both values
+    in_id: Literal["always", "when set", "when multiplied", "never"] = "when set"
+    shapes_compiler: bool = False  # it leaves the model and its eager run as they are
+
+
+def _switch(flag: str, text: str, opposite: str = "", shapes_compiler: bool = False) -> Axis:
+    return Axis(
+        flag, text, switch=True, opposite=opposite or f"--no{flag[1:]}", shapes_compiler=shapes_compiler
+    )
+
+
+def _number(flag: str, text: str, bounds: tuple[int, int], short: str | None = None) -> Axis:
+    return Axis(flag, text, "N", short, bounds=bounds, in_id="when multiplied")
+
+
+class Case(Record):
+    suite: str
+    name: str
+    checkout: str = ""  # the clone that the model came from, if it is not built in
+    multiplied: tuple[str, ...] = ()  # the numeric axes that were given several values
+    as_written: bool = False  # no backend was asked for, so a model that arrives compiled keeps its own
+    variant: Annotated[
+        str,
+        Axis(
+            "--variant",
+            "Shrink a transformers model to at most this, like layers2-width512-vocab8192-seq64.",
+            "SIZES",
+            in_id="never",  # it has a place of its own, after the name
+        ),
+    ] = ""
+    backend: Annotated[
+        str,
+        Axis(
+            "--backend",
+            "A name (inductor, the default; export; aot_inductor), package.module:name or file.py:name.",
+            "BACKEND",
+            in_id="always",
+            shapes_compiler=True,
+        ),
+    ] = "inductor"
+    mode: Annotated[
+        Mode,
+        Axis(
+            "--training",
+            "Check and time a training step.",
+            switch="training",
+            opposite="--inference",
+            in_id="always",
+        ),
+    ] = "inference"
+    dtype: Annotated[
+        Dtype,
+        Axis(
+            "--dtype",
+            "Cast the model and its inputs, or run it under autocast. Default: native, as it was built.",
+            choices=(*get_args(Dtype), AMP),
+            in_id="always",
+        ),
+    ] = "native"
+    device: Annotated[
+        str,
+        Axis(
+            "--device", "Default: an accelerator if there is one, else cpu.", "DEVICE", "-d", in_id="always"
+        ),
+    ] = "cpu"
+    dynamic: Annotated[
+        bool, _switch("--dynamic", "Also call at other batch sizes and sequence lengths.", "--static")
+    ] = False
+    dynamic_batch_only: Annotated[
+        bool, _switch("--dynamic-batch-only", "Also call at other batch sizes.")
+    ] = False
+    pretrained: Annotated[bool, _switch("--pretrained", "Download real weights for a suite's models.")] = (
+        False
+    )
+    channels_last: Annotated[bool, _switch("--channels-last", "Lay 4-D weights and inputs out as NHWC.")] = (
+        False
+    )
+    compile_mode: Annotated[
+        CompileMode,
+        Axis("--compile-mode", "torch.compile's mode.", choices=get_args(CompileMode), shapes_compiler=True),
+    ] = "default"
+    fullgraph: Annotated[bool, _switch("--fullgraph", "A graph break is an error.", shapes_compiler=True)] = (
+        False
+    )
+    freezing: Annotated[
+        bool, _switch("--freezing", "Inductor treats weights as constants.", shapes_compiler=True)
+    ] = False
+    cpp_wrapper: Annotated[
+        bool, _switch("--cpp-wrapper", "Inductor calls its kernels from C++.", shapes_compiler=True)
+    ] = False
+    compiled_autograd: Annotated[
+        bool, _switch("--compiled-autograd", "Compile the whole backward pass.", shapes_compiler=True)
+    ] = False
+    config: Annotated[  # shell words, one an option
+        str, Axis("--config", "Set an Inductor or Dynamo option.", "KEY=VALUE", "-c", shapes_compiler=True)
+    ] = ""
+    ddp: Annotated[
+        PositiveInt | None,
+        Axis("--ddp", "Train over this many ranks, with DistributedDataParallel.", "N", bounds=(2, 64)),
+    ] = None
+    batch_size: Annotated[
+        PositiveInt | None, _number("--batch-size", "Default: the model's own.", (1, 2**24))
+    ] = None
+    threads: Annotated[
+        PositiveInt | None,
+        _number("--threads", "Threads that a model runs on. Default: the cores available.", (1, 4096), "-t"),
+    ] = None
+    seed: Annotated[int, _number("--seed", "Seeds weights and inputs. Default: 0.", (0, 2**31))] = 0
+
+    @property
+    def training(self) -> bool:
+        return self.mode == "training"
+
+    @property
+    def varies_shapes(self) -> bool:
+        return self.dynamic or self.dynamic_batch_only
+
+    @property
+    def static(self) -> "Case":
+        """The same case, with no calls at other shapes."""
+        return self.model_copy(update={"dynamic": False, "dynamic_batch_only": False})
+
+    @property
+    def options(self) -> list[str]:
+        """Each KEY=VALUE of --config."""
+        return shlex.split(self.config)
+
+    @property
+    def configuration(self) -> tuple[str, ...]:
+        """The parts of the id that do not name the model."""
+        values, defaults = vars(self), _defaults()
+        return tuple(
+            self.label(name)
+            for name, axis in axes()
+            if axis.in_id == "always"
+            or (axis.in_id == "when set" and values[name] != defaults[name])
+            or name in self.multiplied
+        )
+
+    @property
+    def id(self) -> str:
+        return "/".join(filter(None, (self.suite, self.name, self.variant, *self.configuration)))
+
+    @property
+    def eager_side(self) -> str:
+        """The same for cases that differ only in how they are compiled."""
+        return self.model_dump_json(
+            exclude={"as_written", *(name for name, axis in axes() if axis.shapes_compiler)}
+        )
+
+    def label(self, name: str) -> str:
+        """The value of one axis, in words."""
+        value, axis = getattr(self, name), _axes()[name]
+        if isinstance(value, bool):
+            return name if value else axis.opposite.removeprefix("--").replace("-", "_")
+        return f"{name}={value}" if axis.bounds else str(value)
+
+    def flags(self) -> list[str]:
+        """The arguments that select this configuration."""
+        words = []
+        for name, axis in axes():
+            value = getattr(self, name)
+            if name == "backend" and self.as_written:
+                continue
+            if axis.switch is not None:
+                words += [axis.flag] if value == axis.switch else []
+            elif name == "config":
+                words += [word for option in self.options for word in (axis.flag, option)]
+            elif value not in (None, "") and (axis.in_id != "when set" or value != _defaults()[name]):
+                words += [axis.flag, str(value)]
+        return words
+
+
+def axes() -> list[tuple[str, Axis]]:
+    """Each axis with the name of its field, in the order of declaration."""
+    return list(_axes().items())
+
+
+@functools.cache
+def _axes() -> dict[str, Axis]:
+    fields = Case.model_fields.items()
+    return {name: item for name, field in fields for item in field.metadata if isinstance(item, Axis)}
+
+
+@functools.cache
+def _defaults() -> dict[str, Any]:
+    return {name: field.default for name, field in Case.model_fields.items()}

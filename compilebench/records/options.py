@@ -1,0 +1,77 @@
+"""What the user asked a run to do."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from compilebench.records.base import Record
+from compilebench.text import indented
+
+DEFAULT_TIMEOUT_S = 1800.0
+
+
+class Selection(Record):
+    """Which models."""
+
+    suites: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    fast: bool = False
+    torchbench_dir: str | None = None
+    batch_sizes: dict[str, int] = Field(default_factory=dict)  # by model, in lower case
+    shard: tuple[int, int] | None = None  # which, counted from 1, and of how many
+    only: tuple[str, ...] = ()  # case ids, for --rerun-failed
+
+
+class Settings(Record):
+    """How each case is run. None of it is part of a case's identity."""
+
+    accuracy: bool = False
+    cache: Literal["cold", "keep"] = "cold"
+    jobs: int | None = None
+    timeout: float = DEFAULT_TIMEOUT_S
+    memory_limit: int | None = None
+    retries: int = 0
+    stock_build: bool = False
+    repeat: int | None = None
+    warm_start: bool = False
+    export_profiler_trace: bool = False
+    max_failures: int | None = None
+
+    def flags(self) -> list[str]:
+        """The arguments that ask for these settings, for one case alone."""
+        words = []
+        for name, value in self.model_dump(exclude_defaults=True, exclude={"jobs", "max_failures"}).items():
+            flag = "--" + name.replace("_", "-")
+            words += [flag] if value is True else [flag, str(value)]
+        return words
+
+
+class Options(Record):
+    selection: Selection = Selection()
+    axes: dict[str, list[Any]] = Field(default_factory=dict)  # the values given for each axis of `Case`
+    settings: Settings = Settings()
+
+
+class Cluster(Record):
+    """What to ask of Slurm for each shard."""
+
+    shards: int = 4
+    partition: str | None = None
+    gpus: int | None = None
+    cpus: int | None = None
+    minutes: int = 240
+
+
+def changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """A line for each setting that is not the same."""
+    return [
+        f"{name}: was {then.get(name)}, is now {now.get(name)}"
+        for name in {**then, **now}
+        if then.get(name) != now.get(name)
+    ]
+
+
+def differences(then: dict[str, Any], now: dict[str, Any]) -> str:
+    return indented(changes(then, now))

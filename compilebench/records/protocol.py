@@ -1,0 +1,180 @@
+"""What the supervisor, the fork server and the workers say to each other. None of it needs torch."""
+
+import mmap
+import struct
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from compilebench.records.case import Case
+from compilebench.records.environment import Environment
+from compilebench.records.hooks import Hook
+from compilebench.records.options import Settings
+from compilebench.records.result import Result
+from compilebench.records.suite import Entry, Suite
+
+# The files that a `Probe` writes for a script.
+SCRIPT, TENSORS, MODEL_COPY = "repro.py", "tensors.bin", "model.py"
+COMPILER_TRACE = ".compiler.log"  # ends the name of the compiler's trace
+
+# Tasks: each runs in a process of its own, forked from the server.
+
+
+@dataclass(frozen=True)
+class EnvironmentQuery:
+    """Find out what only torch and the suites' libraries know. Answered with `Findings`."""
+
+    suites: tuple[Suite, ...] = ()
+    models: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    compiler_options: tuple[str, ...] = ()
+    ranks: int = 1  # each needs an accelerator of its own
+
+
+@dataclass(frozen=True)
+class Findings:
+    environment: Environment
+    suite_of: dict[str, str]
+    using_inductor: frozenset[str]  # of the backends
+    inductor_options: frozenset[str] = frozenset()  # of the compiler options
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """Pay the compiler's one-off costs, and prove that it works. Answered with the hooks that do not."""
+
+    device: str
+    toolchain: Path | None  # where Inductor's is prepared, if a backend uses it
+
+
+@dataclass(frozen=True)
+class Probe:
+    """For triage: the part of a case's model to run, and what to do with it. The default is to check it."""
+
+    module: str = ""  # a submodule, on the inputs that it receives
+    graph: int | None = None  # one of the graphs that Dynamo makes of that
+    operators: tuple[int, int] = (0, 0)  # the range of them to keep
+    uncompiled: str = ""  # a submodule to leave to eager
+    subsystem: str = ""  # of torch's compiler bisector, to switch off. `Learned` names its steps
+    enabled: tuple[str, ...] = ()  # the steps of it to leave on
+    outline: Literal["modules", "graphs"] | None = None  # `Learned` lists these, and nothing is checked
+    script: tuple[Path, Result] | None = None  # write a script into this folder, for this failure
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Run one case. Answered with the messages below, ending in `Finished`."""
+
+    case: Case
+    entry: Entry
+    settings: Settings
+    may_batch: bool  # its C++ builds
+    is_warm_start: bool  # an earlier process filled the cache, and only the compile is to be timed
+    cache: Path
+    shared: Path | None  # for what other cases of the model need too
+    traces: Path  # how the names of its profiles begin, in a folder of their own outside the run's
+    folder: Path  # the case's own, for whatever it writes. It is removed when the case ends
+    memory_limit: int
+    broken: frozenset[Hook]
+    probe: Probe | None = None
+
+
+Task = EnvironmentQuery | WarmUp | Measure
+
+# Requests that the server handles itself. It also takes `WarmUp`, for the CPU.
+
+
+@dataclass(frozen=True)
+class Import:
+    suites: tuple[Suite, ...]
+    loaders: tuple[str, ...] = ()  # of single entries: if one fails, only their cases do
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Followed by the file descriptor on which the task talks. Answered with the process id."""
+
+    task: Task
+    log: Path
+
+
+@dataclass(frozen=True)
+class Reap:
+    """Answered with the exit code."""
+
+    pid: int
+
+
+# From a worker.
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+
+
+COMPILING = Phase("compiling or running compiled code")
+
+
+@dataclass(frozen=True)
+class Known:
+    """What is known of the case before it is compiled, for its row if the process dies."""
+
+    result: Result
+
+
+@dataclass(frozen=True)
+class Quiet:
+    """Asks for the machine, and is answered once every other case is paused; or gives it back."""
+
+    wanted: bool
+
+
+@dataclass(frozen=True)
+class Batched:
+    """A kernel that the case runs is not from the stock build."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What a `Probe` asked for."""
+
+    facts: Any
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: Result
+    own_fault: bool = False  # compilebench itself raised
+    out_of_disk: bool = False  # an exception said that a disk or a quota is full
+
+
+class PausableClock:
+    """A clock that stands still while its process is paused.
+
+    The supervisor adds each pause to a shared file before it lets the worker go on.
+    """
+
+    LAYOUT = "d"
+
+    def __init__(self, folder: Path) -> None:
+        with (folder / "paused").open("a+b") as file:
+            if not file.tell():  # real bytes, since touching a hole on a full disk is SIGBUS
+                file.write(struct.pack(self.LAYOUT, 0))
+                file.flush()
+            self._shared = mmap.mmap(file.fileno(), 0)
+
+    @property
+    def paused_s(self) -> float:
+        return float(struct.unpack_from(self.LAYOUT, self._shared)[0])
+
+    def add_pause(self, seconds: float) -> None:
+        struct.pack_into(self.LAYOUT, self._shared, 0, self.paused_s + seconds)
+
+    def __call__(self) -> float:
+        while True:
+            paused, now = self.paused_s, time.monotonic()
+            if paused == self.paused_s:  # else a pause fell between the two readings
+                return now - paused

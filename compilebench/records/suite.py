@@ -1,0 +1,77 @@
+"""A suite's catalog: everything known about each of its models, as data."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+
+from compilebench.records.base import Record
+from compilebench.records.case import Mode
+
+
+class BatchSizes(Record):
+    cpu: PositiveInt
+    gpu: PositiveInt
+    fast: PositiveInt
+
+
+class Entry(Record):
+    """One model. It is made by `build`, a user's function, or else by a loader module."""
+
+    like: str = ""  # an earlier entry, from which this one takes what it leaves out
+    kind: str = ""
+    build: str = ""
+    loader: str = ""  # default: the suite's own
+    args: dict[str, Any] = Field(default_factory=dict)  # for whichever of the two makes it
+    needs: str = ""  # an optional distribution, without which a sweep skips it
+    modes: tuple[Mode, ...] = get_args(Mode)
+    params: PositiveInt | None = None  # at full size
+    batch: BatchSizes | None = None  # default: the model's own
+    fast: bool = True  # false leaves it out of --fast, whatever it costs
+    fast_variant: str = ""  # how --fast shrinks it
+    # Measured under --fast. They decide the order, and how many cases start at once.
+    cost_s: PositiveFloat = 30.0
+    memory_gb: PositiveFloat = 1.0
+
+    @field_validator("batch", mode="before")
+    @classmethod
+    def _one_size_for_all(cls, value: object) -> object:
+        return dict.fromkeys(BatchSizes.model_fields, value) if isinstance(value, int) else value
+
+    def batch_size(self, device: str, fast: bool) -> int | None:
+        if not self.batch:
+            return None
+        if fast:
+            return self.batch.fast
+        return self.batch.cpu if device == "cpu" else self.batch.gpu
+
+
+class Checkout(Record):
+    """How to take the suite's models from a clone of the project that they come from."""
+
+    models: str  # the folder in it that has a package for each model
+    loader: str
+
+
+class Catalog(Record):
+    aliases: tuple[str, ...] = ()
+    install: str = ""  # how to get the libraries that the loader imports
+    fast_limit_s: PositiveFloat = math.inf  # --fast skips a model that costs more
+    checkout: Checkout | None = None
+    default: Entry = Entry()  # for the library's models outside the catalog, and for what an entry leaves out
+    models: dict[str, Entry]
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    catalog: Catalog
+    loader: str = ""  # a module with load(case, entry), and perhaps knows(name) and names()
+    file: Path | None = None  # of a suite that is not installed
+    checkout: str = ""
+
+    def entry(self, name: str) -> Entry:
+        entry = self.catalog.models.get(name, self.catalog.default)
+        return entry if entry.build or entry.loader else entry.model_copy(update={"loader": self.loader})

@@ -1,1 +1,0 @@
-"""Reports on one run or many: HTML, Markdown, JUnit XML and JSON."""

@@ -1,0 +1,1 @@
+"""`--executor slurm`: a run whose shards are Slurm jobs."""

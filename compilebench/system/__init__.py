@@ -1,0 +1,1 @@
+"""The operating system: cores, memory, disks, files, processes and the secrets in the environment."""

@@ -1,0 +1,134 @@
+"""The newest run as Markdown that fits a pull request comment or a job summary."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from compilebench.analysis.history import History
+from compilebench.analysis.summary import Mean, Summary, summaries
+from compilebench.analysis.timeline import changes, environment_changes
+from compilebench.records.result import Status
+from compilebench.views.detail import environment_lines
+from compilebench.views.entries import Entry, entries
+from compilebench.views.markup import code, fenced
+from compilebench.views.terminal import compile_text
+
+# Characters for each list. Together they stay under the 65,536 that GitHub allows a comment.
+ROOM_FOR_GROUPS = 6_000
+ROOM_FOR_CHANGES = 10_000
+ROOM_FOR_FAILURES = 22_000
+ROOM_FOR_CASES = 20_000
+LOG_LINES = 12
+
+
+def markdown(history: History) -> str:
+    night, cases = history.nights[-1], entries(history)
+    whole = Summary(list(night.points.values()))
+    others = "".join(f", {n} {status}" for status, n in whole.counts.items() if status != Status.PASS)
+    blocks = [
+        f"## compilebench: {whole.verdict}{others}",
+        f"Started {night.label} UTC, with torch {code(night.environment.torch_version)}.",
+        *_groups(history),
+        *_changes(history),
+        *_failures([entry for entry in cases if entry.failed]),
+        _folded("Cases", _cases(cases)),
+        _folded("Environment", fenced("\n".join(environment_lines(night.environment)))),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _groups(history: History) -> Iterator[str]:
+    rows = [
+        {
+            "suite": code(group.suite),
+            "backend": code(group.backend),
+            "configuration": code(group.configuration),
+            "passed": f"{summary.passed} of {summary.due} ({summary.pass_rate})" if summary.due else "",
+            "speedup": _mean(summary.mean("speedup"), "x"),
+            "compile, wall": _mean(summary.mean("compile_s"), " s"),
+            "compile, CPU": _mean(summary.mean("compile_cpu_s"), " s"),
+            "compiled": summary.conditions,
+            "memory, eager / compiled": _mean(summary.mean("memory_ratio"), "x"),
+        }
+        for group, summary in summaries(history.nights[-1].points.values()).items()
+    ]
+    yield _table(rows, ROOM_FOR_GROUPS)
+    if any(row["speedup"] or row["compiled"] for row in rows):
+        yield "Figures are geometric means over the cases that passed, whose number is in brackets."
+
+
+def _changes(history: History) -> Iterator[str]:
+    if len(history.nights) < 2:
+        return
+    before, now = history.nights[-2:]
+    yield f"### Changes since {before.label} UTC"
+    if lines := environment_changes(before, now):
+        yield fenced("\n".join(lines), "diff")
+    rows = [
+        {"change": change.kind, "case": code(change.case), "what": code(change.text)}
+        for change in changes(history)
+        if change.night == len(history.nights) - 1
+    ]
+    yield _table(rows, ROOM_FOR_CHANGES) if rows else "No case changed."
+
+
+def _failures(failed: list[Entry]) -> Iterator[str]:
+    if failed:
+        yield "### Failures"
+        yield _fitted([_failure(entry) for entry in failed], ROOM_FOR_FAILURES, "\n\n")
+
+
+def _failure(entry: Entry) -> str:
+    point = entry.point
+    blocks = [
+        f"**{point.status}** {code(point.case)}",
+        code(point.reason),
+        fenced(entry.row["repro"], "sh"),
+    ]
+    if tail := entry.log_tail(LOG_LINES):
+        blocks.append(_folded("End of the log", fenced(tail)))
+    return "\n\n".join(filter(None, blocks))
+
+
+def _cases(cases: list[Entry]) -> str:
+    rows = []
+    for entry in cases:
+        result = entry.result
+        speedup = result.timing and result.timing.speedup
+        rows.append(
+            {
+                "case": code(entry.point.case),
+                "status": entry.point.status,
+                "speedup (95%)": f"{speedup.value:.2f}x ({speedup.low:.2f} to {speedup.high:.2f})"
+                if speedup
+                else "",
+                "compile": compile_text(result.compile_time) if result.compile_time else "",
+                "calls to pay back": entry.payback,
+                "graph breaks": str(result.capture.graph_breaks) if result.capture else "",
+            }
+        )
+    return _table(rows, ROOM_FOR_CASES)
+
+
+def _mean(mean: Mean | None, unit: str) -> str:
+    return f"{mean.value:.2f}{unit} ({mean.cases})" if mean else ""
+
+
+def _table(rows: list[dict[str, str]], room: int) -> str:
+    """Without the columns that are empty throughout."""
+    columns = [column for first in rows[:1] for column in first if any(row[column] for row in rows)]
+    body = _fitted([_table_row(row[column] for column in columns) for row in rows], room, "\n")
+    return "\n".join([_table_row(columns), "|" + "---|" * len(columns), body])
+
+
+def _table_row(cells: Iterable[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _fitted(items: Sequence[str], room: int, separator: str) -> str:
+    shown = sum(size <= room for size in itertools.accumulate(len(item + separator) for item in items))
+    more = f"\n\n{len(items) - shown} more did not fit. The HTML report has them all."
+    return separator.join(items[:shown]) + (more if shown < len(items) else "")
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"

@@ -1,0 +1,37 @@
+"""Picks a report's format by the extension of its file, and writes it."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from compilebench.analysis.history import History, read_history
+from compilebench.errors import UserError
+from compilebench.runs import folder
+from compilebench.system import files
+from compilebench.views.database import database_records
+from compilebench.views.junit import junit
+from compilebench.views.markdown import markdown
+from compilebench.views.page import page
+
+
+def write_report(paths: Sequence[Path], out: Path) -> History:
+    render = _renderer(out)
+    if out.name == folder.MANIFEST and folder.has_run(out.parent):
+        raise UserError(f"{out} is part of a run. Choose another --out.")
+    history = read_history(paths)
+    text = render(history)
+    try:
+        files.write_atomically(out, text)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            out.with_name(out.name + files.PARTIAL).unlink()
+        cause = error.strerror if out.parent.is_dir() else f"{out.parent} is not a folder"
+        raise UserError(f"cannot write {out}: {cause}.") from None
+    return history
+
+
+def _renderer(out: Path) -> Callable[[History], str]:
+    formats = {".html": page, ".md": markdown, ".xml": junit, ".json": database_records}
+    if out.suffix.lower() not in formats:
+        raise UserError(f"cannot tell a format from the name {out}. End it in one of {', '.join(formats)}.")
+    return formats[out.suffix.lower()]

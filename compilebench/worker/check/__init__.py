@@ -1,0 +1,1 @@
+"""The verdict: record runs, derive tolerances from eager's, and judge the compiled one."""

@@ -1,0 +1,222 @@
+"""Two other ways to run a model's arithmetic: in more precision, and with slightly wrong operands."""
+
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import Any
+
+import torch
+
+from compilebench.worker.internals import TorchDispatchMode, tree_map_only, written_arguments
+
+HALF = (torch.float16, torch.bfloat16)
+FLOATS = (*HALF, torch.float32, torch.float64)
+CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds its whole batch at once
+LARGEST_UNFOLDED = 2**25  # elements. Beyond it, the channels are taken in halves
+JITTER_PERIOD = 65521  # elements. A prime, so that it lines up with no dimension
+
+# Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
+INEXACT = re.compile(
+    r"""_?( (add|badd|addb|grouped_)?b?mm | (add)?mv | v?dot | trilinear | convolution | .*attention.*
+        | .*norm(?!al).* | .*softmax | (nan|cum)?sum | mean | (var|std)(_mean)? | (cum)?prod | log.*exp
+        | .*rnn.* | .*avg_pool.d | upsample_(bi|tri)?(linear|cubic).* | grid_sampler.* | .*dist.*
+        | index_add | scatter_(add|reduce) | embedding_bag.* | lerp | addc(mul|div)
+        | exp | expm1 | exp2 | log | log1p | log2 | log10 | pow | rsqrt | a?(sin|cos|tan)h? | atan2 | erf.*
+        | sigmoid | log_sigmoid.* | gelu | silu | mish | elu | softplus | hardswish | hardsigmoid
+        | linalg_.* | fft_.* | special_.* | .*_loss.* | binary_cross_entropy.*
+        )_?""",
+    re.VERBOSE,
+)
+# Exact on whole numbers, which a model may go on to use as counts and offsets.
+COUNTING = re.compile(r"((nan|cum)?sum|(cum)?prod|index_add|scatter_(add|reduce))_?")
+# Correctly rounded, so only inexact in 16 bits, where a fused kernel skips the rounding between them.
+BASIC = re.compile(r"(add|r?sub|mul|div|reciprocal|sqrt)_?")
+
+
+def widened(dtype: torch.dtype, wide: torch.dtype) -> torch.dtype:
+    if dtype == torch.complex64:
+        return wide.to_complex()
+    return torch.promote_types(dtype, wide) if dtype in FLOATS else dtype
+
+
+class _Arithmetic(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not hasattr(func, "overloadpacket") or func.is_view:  # torch.cond and its kind have no packet
+            return func(*args, **(kwargs or {}))
+        return self.run(func, func.overloadpacket.__name__, args, kwargs or {})
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class Wider(_Arithmetic):
+    """Computes in `wide` even where the model asks for less, as `x.float()` does.
+
+    Random numbers depend on the dtype that they are drawn in, so those are drawn in `narrow`.
+    """
+
+    def __init__(self, wide: torch.dtype, narrow: torch.dtype) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._wide = wide
+        self._narrow = narrow
+        self._default = torch.get_default_dtype()
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[None]:
+        torch.set_default_dtype(self._wide)
+        try:
+            with self:
+                yield
+        finally:
+            torch.set_default_dtype(self._default)
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if torch.Tag.nondeterministic_seeded in func.tags and not INEXACT.fullmatch(name):
+            return self._draw(func, args, kwargs)
+        written = written_arguments(func)
+        args = [value if key in written else self._widen(value) for key, value in enumerate(args)]
+        kwargs = {key: value if key in written else self._widen(value) for key, value in kwargs.items()}
+        if name == "_grouped_mm" and args[0].dtype == torch.float64:
+            return _multiply_groups(*args, **kwargs)
+        return _convolve(*args) if name == "convolution" else func(*args, **kwargs)
+
+    def _widen(self, value: Any) -> Any:
+        if isinstance(value, torch.dtype):
+            return widened(value, self._wide)
+        if isinstance(value, list | tuple):
+            return [self._widen(item) for item in value]
+        return value.to(widened(value.dtype, self._wide)) if isinstance(value, torch.Tensor) else value
+
+    def _draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        def narrow(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.to(self._narrow) if tensor.dtype == self._wide else tensor
+
+        narrow_args, kwargs = tree_map_only(torch.Tensor, narrow, (args, kwargs))
+        if kwargs.get("dtype") == self._wide:
+            kwargs["dtype"] = self._narrow
+        torch.set_default_dtype(self._default)
+        try:
+            drawn = func(*narrow_args, **kwargs)
+        finally:
+            torch.set_default_dtype(self._wide)
+        if 0 in written_arguments(func):
+            return args[0].copy_(drawn)
+        return tree_map_only(torch.Tensor, self._widen, drawn)
+
+
+def _convolve(
+    images: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *layout: Any
+) -> torch.Tensor:
+    """aten.convolution, without the float64 kernel's two weak points."""
+    stride, padding, dilation, transposed, _, groups = layout
+    if images.dim() == 4 and not transposed and 1 < groups == len(weight) == images.shape[1]:
+        # Depthwise, which torch would run a channel at a time. A tap at a time is several times quicker.
+        windows = torch.nn.functional.pad(images, [padding[-1]] * 2 + [padding[0]] * 2)
+        for dim, at in ((2, 0), (3, -1)):
+            windows = windows.unfold(dim, (weight.shape[dim] - 1) * dilation[at] + 1, stride[at])
+        windows = windows[..., :: dilation[0], :: dilation[-1]]
+        total = torch.zeros_like(windows[..., 0, 0])
+        for row, column in itertools.product(*map(range, weight.shape[2:])):
+            total.addcmul_(windows[..., row, column], weight[:, :, row, column, None])
+        return total if bias is None else total.add_(bias[:, None, None])
+    unfolded = images[:CONVOLUTION_CHUNK].numel() * weight[0, 0].numel() // math.prod(stride)
+    if groups == 1 and not transposed and images.shape[1] > 1 and unfolded > LARGEST_UNFOLDED:
+        (first, second), (upper, lower) = images.tensor_split(2, 1), weight.tensor_split(2, 1)
+        return _convolve(first, upper, bias, *layout).add_(_convolve(second, lower, None, *layout))
+    parts = [torch.convolution(part, weight, bias, *layout) for part in images.split(CONVOLUTION_CHUNK)]
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def _multiply_groups(
+    left: torch.Tensor, right: torch.Tensor, offs: torch.Tensor | None = None, *_: Any, **__: Any
+) -> torch.Tensor:
+    """The grouped product of a mixture of experts, for which torch has no float64 kernel."""
+    if offs is None:
+        return left @ right
+    groups = [slice(*ends) for ends in itertools.pairwise([0, *offs.tolist()])]
+    if left.dim() == right.dim():
+        return torch.stack([left[:, group] @ right[group] for group in groups])
+    if left.dim() == 3:
+        return _multiply_groups(right.mT, left.mT, offs).mT
+    product = left.new_zeros(len(left), right.shape[-1])
+    for group, weight in zip(groups, right, strict=True):
+        product[group] = left[group] @ weight
+    return product
+
+
+def jitter_ulps(dtype: torch.dtype) -> int:
+    """Well beyond what rounding does, except in 16 bits, where one ulp is already near 1%."""
+    return 1 if dtype in HALF else 64
+
+
+def _is_whole(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+        return True
+    is_dense = value.layout == torch.strided and not value.is_nested
+    return is_dense and not value.frac().any() and float(value.abs().sum()) * torch.finfo(value.dtype).eps < 2
+
+
+class Jitter(_Arithmetic):
+    """Moves each operand of each inexact operator by a few ulps.
+
+    Two runs with one seed and opposite signs bracket the plain run. Any ReLU, tie or threshold
+    that rounding could tip is then tipped in one of them. Exact operations are left exact, so
+    that a wrong tie-break or a wrong rounding of 0.5 is not excused.
+    """
+
+    def __init__(self, seed: int, sign: int, basic_too: bool) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.settings = seed, sign, basic_too
+        self._generator = torch.Generator().manual_seed(seed)
+        # Drawing a number for each element of each weight would take longer than the model does.
+        moves = torch.empty(JITTER_PERIOD, dtype=torch.float32, device="cpu")
+        self._moves = (sign * moves.uniform_(-1.5, 1.5, generator=self._generator)).repeat(2)
+        self._basic = FLOATS if basic_too else HALF
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        dtypes = FLOATS if INEXACT.fullmatch(name) else self._basic if BASIC.fullmatch(name) else ()
+        if dtypes and not (COUNTING.fullmatch(name) and all(map(_is_whole, args))):
+            # Batch norm updates its statistics without saying so in its schema.
+            operands = 1 if "norm" in name else 3
+            written = written_arguments(func)
+            args = [
+                self._move(value)
+                if position < operands and position not in written and getattr(value, "dtype", None) in dtypes
+                else value
+                for position, value in enumerate(args)
+            ]
+        return func(*args, **kwargs)
+
+    def _move(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout != torch.strided or tensor.is_nested:
+            return tensor
+        reach = jitter_ulps(tensor.dtype) * torch.finfo(tensor.dtype).eps
+        start = int(torch.randint(JITTER_PERIOD, (), generator=self._generator, device="cpu"))
+        count = tensor.numel()
+        moves = self._moves[start : start + min(count, JITTER_PERIOD)].to(tensor.device, tensor.dtype)
+        factors = (moves * reach + 1).repeat(math.ceil(count / JITTER_PERIOD))
+        return tensor * factors[:count].view(tensor.shape)
+
+
+class Tf32(_Arithmetic):
+    """Cuts the float32 operands of convolutions or matrix products to ten bits, as tensor cores may."""
+
+    NAMES = MappingProxyType({"convolution": r"convolution(_backward)?", "matmul": r"(add|badd|addb)?b?mm"})
+
+    def __init__(self, operators: tuple[str, ...]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._names = re.compile("|".join(self.NAMES[operator] for operator in operators))
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        def cut(tensor: torch.Tensor) -> torch.Tensor:
+            is_factor = tensor.dtype == torch.float32 and tensor.dim() > 1 and tensor.layout == torch.strided
+            return (tensor.view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32) if is_factor else tensor
+
+        return func(
+            *(tree_map_only(torch.Tensor, cut, args) if self._names.fullmatch(name) else args), **kwargs
+        )

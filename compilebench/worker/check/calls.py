@@ -1,0 +1,109 @@
+"""Which calls a case makes, and on what: the user's own, then fresh data, then other shapes."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import torch
+
+from compilebench.records.case import Case
+from compilebench.records.result import NOT_APPLICABLE
+from compilebench.worker.check.arithmetic import FLOATS
+from compilebench.worker.state import inputs
+from compilebench.worker.state.rewind import rewinding
+from compilebench.worker.state.tensors import Copier
+from compilebench.worker.state.walk import tensors_in, walk
+from compilebench.worker.state.workload import CHECKED_CALLS, Call, SkipError, Workload
+
+# What a script adds to the user's calls. Eager may refuse any of them, and the case goes on without.
+FRESH_DATA = "fresh data"
+RESCALED_DATA = "rescaled data"
+INPUT_GRADIENTS = "inputs that require grad"
+WITHOUT_DYNAMO = "eager with Dynamo switched off"
+
+
+@dataclass(frozen=True)
+class Script:
+    workload: Workload
+    origins: tuple[str | None, ...]  # for each call: the addition to give up if eager refuses it
+
+
+def autocast_dtype(case: Case) -> torch.dtype | None:
+    return getattr(torch, case.dtype.removeprefix("amp-")) if case.dtype.startswith("amp-") else None
+
+
+def autocasting(case: Case) -> contextlib.AbstractContextManager[Any]:
+    dtype = autocast_dtype(case)
+    return torch.autocast(torch.device(case.device).type, dtype) if dtype else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
+    """The workload in the case's mode, dtype, batch size and device, until the body ends."""
+    # A model that has put any tensor on the device has chosen where each belongs.
+    kind = torch.device(case.device).type
+    tensors = tensors_in((workload.model, workload.calls))
+    device = None if any(tensor.device.type == kind for tensor in tensors) else case.device
+    cast = None if case.dtype == "native" or autocast_dtype(case) else getattr(torch, case.dtype)
+    if all(tensor.dtype == cast for tensor in tensors if tensor.dtype in FLOATS):
+        cast = None
+    copier = Copier(lambda dtype: cast if cast and dtype in FLOATS else dtype, device, case.channels_last)
+    converts = cast or device or case.channels_last
+    if case.channels_last and all(tensor.dim() != 4 for tensor in tensors):
+        raise SkipError(f"{NOT_APPLICABLE}: it has no 4-D weight or input to lay out channels-last")
+    with rewinding(inputs.uncopied(workload), copier if converts else None):
+        switched: set[torch.nn.Module] = set()
+        for _, item in walk(workload.model):
+            if isinstance(item, torch.nn.Module) and item not in switched:
+                # An exported module refuses to be switched, and its mode is part of its graph.
+                with contextlib.suppress(NotImplementedError):
+                    item.train(case.training)
+                switched.update(item.modules())
+        shared = inputs.held_by(workload)
+        calls = inputs.rebuilt(workload.calls, copier, shared) if converts else workload.calls
+        built_at = inputs.batch_size(calls[0])
+        if case.batch_size and case.batch_size != built_at and not workload.batch_size:
+            calls = tuple(
+                inputs.with_batch_size(call, case.batch_size, shared)
+                if inputs.batch_size(call) == built_at
+                else call
+                for call in calls
+            )
+        yield replace(workload, calls=calls)
+
+
+def write_script(workload: Workload, case: Case, refused: frozenset[str]) -> Script:
+    shared = inputs.held_by(workload)
+    generator = torch.Generator().manual_seed(case.seed + 1)
+    first = workload.calls[0]
+    calls: list[tuple[Call, str | None]] = [(call, None) for call in workload.calls]
+    if RESCALED_DATA in refused:
+        calls += [(inputs.rebuilt(first, Copier(), shared), None) for _ in range(CHECKED_CALLS - len(calls))]
+    elif FRESH_DATA in refused:
+        calls += [(inputs.rescaled(first, factor, shared), RESCALED_DATA) for factor in (0.9, 0.7)]
+    elif not workload.varied:
+        calls += [(inputs.redrawn(first, generator, shared), FRESH_DATA) for _ in range(CHECKED_CALLS - 1)]
+    if case.varies_shapes:
+        for sizes, resized in islice(
+            inputs.other_shapes(first, shared), 1 if case.dynamic_batch_only else None
+        ):
+            if sizes not in refused:
+                redraw = FRESH_DATA not in refused
+                calls += [
+                    (inputs.redrawn(call, generator, shared) if redraw else call, sizes) for call in resized
+                ]
+
+    script = tuple(call for call, _ in calls)
+    origins = tuple(origin for _, origin in calls)
+    wanting = [
+        t for t in tensors_in(script) if t.is_floating_point() and not t.requires_grad and id(t) not in shared
+    ]
+    if case.training and wanting and INPUT_GRADIENTS not in refused:
+        copier = Copier()
+        script = inputs.rebuilt(
+            script, lambda t: copier(t).requires_grad_(t.requires_grad or t.dtype in FLOATS), shared
+        )
+        origins = tuple(origin or INPUT_GRADIENTS for origin in origins)
+    return Script(replace(workload, calls=script), origins)

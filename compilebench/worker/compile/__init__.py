@@ -1,0 +1,1 @@
+"""Backends, their options, and how their kernels are built and cached."""

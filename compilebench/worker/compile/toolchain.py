@@ -1,0 +1,83 @@
+"""The compiler's one-off costs, paid once a sweep: probes, the precompiled header, patterns and imports."""
+
+import contextlib
+import shutil
+import subprocess
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import torch
+
+from compilebench.errors import UserError
+from compilebench.records.hooks import Hook
+from compilebench.records.protocol import WarmUp
+from compilebench.system import machine
+from compilebench.text import describe
+from compilebench.worker import internals, self_test
+from compilebench.worker.compile.compilation import Compilation
+from compilebench.worker.internals import dynamo
+
+INSTALL_COMPILER = "Install one (Debian and Ubuntu: apt install g++), or set CXX to one that works."
+INSTALL_HEADERS = "Install Python's headers (Debian and Ubuntu: apt install python3-dev)."
+
+
+def compiler_version() -> str | None:
+    try:
+        compiler = internals.cpp_compiler()
+    except Exception:  # torch's error for "none found" is private, and a broken one raises others
+        return None
+    output = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=False).stdout
+    return (
+        f"{shutil.which(compiler)}: {output.strip().splitlines()[0] if output.strip() else 'unknown version'}"
+    )
+
+
+def warm_up(request: WarmUp) -> frozenset[Hook]:
+    """Returns the hooks that do not work with this torch."""
+    broken = self_test.lacking_names(with_inductor=request.toolchain is not None)
+    with internals.without_compile_pool():
+        internals.use_cache(Path(tempfile.mkdtemp()))
+        broken = self_test.misbehaving(broken)
+    if request.toolchain:
+        broken = _compile_a_kernel(request.device, request.toolchain, broken)
+    dynamo.reset()
+    return broken
+
+
+def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> frozenset[Hook]:
+    """It is small enough to run on one thread, and unlike any in a model."""
+    if device == "cpu" and Hook.TOOLCHAIN not in broken and compiler_version() is None:
+        raise UserError(f"Inductor needs a C++ compiler, and found none that runs. {INSTALL_COMPILER}")
+    internals.set_compile_threads(machine.cores())
+    compilation = Compilation("inductor", time.monotonic, broken=broken)
+    try:
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(internals.preparing_toolchain(toolchain))
+            except (AttributeError, ImportError, TypeError):
+                broken |= {Hook.TOOLCHAIN}
+            # Never from a kept cache, which would hide a compiler that has broken since.
+            internals.use_cache(Path(tempfile.mkdtemp()))
+            stack.enter_context(internals.without_compile_pool())
+            with torch.no_grad(), compilation.begun(), compilation.metered(), compilation.forward():
+                # The transpose has Inductor load the parts of SymPy that simplify strides.
+                compilation.compile(lambda x: x.atan() * 0.37 + x.T)(torch.ones(3, 3, device=device))
+    except Exception as error:
+        details = "".join(traceback.format_exception(error))
+        fix = (
+            INSTALL_HEADERS
+            if "Python.h" in details
+            else f"It needs a working C++ compiler. {INSTALL_COMPILER}"
+        )
+        cause = next((line for line in details.splitlines() if "error:" in line and "Error:" not in line), "")
+        fix = fix if "Compile" in details else "The fault is in this torch, not in any model."
+        raise UserError(
+            f"Inductor cannot compile a one-line function: {cause or describe(error)}\n{fix}"
+        ) from None
+    return (
+        broken
+        if not compilation.graph_runs or compilation.saw_phases("codegen", "build")
+        else broken | {Hook.PHASES}
+    )

@@ -1,0 +1,100 @@
+"""What differs between the CPU and an accelerator."""
+
+import itertools
+import pickle
+import random
+import shutil
+import subprocess
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from compilebench.errors import UserError
+from compilebench.worker import internals
+
+
+def resolve(requested: str | None) -> str:
+    """The device to use. This can initialise an accelerator, so the fork server must not call it."""
+    if requested == "cpu":
+        return requested
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if requested is None:
+        return accelerator.type if accelerator else "cpu"
+    kind, _, index = requested.partition(":")
+    count = torch.accelerator.device_count() if accelerator and kind == accelerator.type else 0
+    if (index or "0") not in map(str, range(count)):
+        present = f"cpu and {accelerator.type}" if accelerator else "only cpu"
+        raise UserError(f"there is no device {requested!r}: this torch sees {present}.")
+    return requested
+
+
+def accelerator_name(device: str) -> str | None:
+    name_of = getattr(torch.get_device_module(device), "get_device_name", None)
+    return name_of(device) if name_of else None
+
+
+def driver(device: str) -> str | None:
+    if device.startswith("cuda") and (tool := shutil.which("nvidia-smi")):
+        query = [tool, "--query-gpu=driver_version", "--format=csv,noheader"]
+        versions = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
+        return f"{versions[0]} (CUDA {torch.version.cuda})" if versions else None
+    properties = getattr(torch.get_device_module(device), "get_device_properties", None)
+    return getattr(properties and properties(device), "driver_version", None) or torch.version.hip
+
+
+def tf32_operators(device: str) -> tuple[str, ...]:
+    """Those that torch may now run on float32 operands cut to ten bits."""
+    if not device.startswith("cuda"):
+        return ()
+    cudnn: Any = torch.backends.cudnn
+    settings = {"convolution": cudnn.conv, "matmul": torch.backends.cuda.matmul}
+    return tuple(name for name, setting in settings.items() if setting.fp32_precision == "tf32")
+
+
+def select(device: str) -> None:
+    """Initialise it, so that it is seeded, and make it where a model's own `.cuda()` puts a tensor."""
+    if device != "cpu":
+        if index := torch.device(device).index:
+            torch.accelerator.set_device_index(index)
+        torch.empty(1, device=device)
+
+
+def synchroniser(device: str) -> Callable[[], None]:
+    return (lambda: None) if device == "cpu" else (lambda: torch.accelerator.synchronize(device))
+
+
+def peak_allocation(device: str, run: Callable[[], object]) -> int | None:
+    """The most bytes that `run` holds at once, beyond what was allocated before it, if torch tells."""
+    if device == "cpu":
+        sizes = internals.cpu_allocations(run)
+        return None if sizes is None else max(itertools.accumulate(sizes, initial=0))
+    torch.accelerator.reset_peak_memory_stats(device)
+    before = torch.accelerator.memory_allocated(device)
+    run()
+    return torch.accelerator.max_memory_allocated(device) - before
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    for module in _initialised_accelerators():
+        getattr(module, "manual_seed_all", module.manual_seed)(seed)
+
+
+def rng_state() -> bytes:
+    """Of the generators that a compiled model would otherwise replace with its own."""
+    states = [module.get_rng_state().numpy() for module in (torch, *_initialised_accelerators())]
+    return pickle.dumps([np.random.get_state(), *(state.tobytes() for state in states)])
+
+
+def _initialised_accelerators() -> list[Any]:
+    accelerator = torch.accelerator.current_accelerator()
+    module = accelerator and torch.get_device_module(accelerator)
+    return [module] if module and getattr(module, "is_initialized", module.is_available)() else []

@@ -1,0 +1,1 @@
+"""Walks, copies, records and rewinds a model and its inputs."""

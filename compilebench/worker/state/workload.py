@@ -1,0 +1,104 @@
+"""A model and the calls to make on it."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from compilebench.errors import UserError
+from compilebench.worker.internals import dynamo
+
+CHECKED_CALLS = 3  # at least this many, on different inputs
+ONE_CALL = (torch.Tensor, np.ndarray, tuple, list, Mapping)  # any other iterable holds batches
+
+
+class SkipError(Exception):
+    """A loader leaves the case out on purpose. The message says why."""
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def of(cls, inputs: object) -> "Call":
+        if isinstance(inputs, torch.Tensor | np.ndarray):
+            return cls((inputs,), {})
+        if isinstance(inputs, tuple | list):
+            return cls(tuple(inputs), {})
+        if isinstance(inputs, Mapping):
+            return cls((), dict(inputs))
+        raise UserError(
+            f"a call's inputs must be a tuple, a dict or an iterable of batches, not {type(inputs).__name__}"
+        )
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: Callable[..., Any]
+    calls: tuple[Call, ...]
+    varied: bool = False  # the calls already bring enough different data
+    batch_size: int | None = None  # set by a loader, whose inputs are then never cut or repeated to fit
+    tokens: int | None = None  # that the first call processes
+    is_overhead: bool = False  # it does next to no work, to show what a call itself costs
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: object, inputs: Iterable[object], batch_size: int | None = None) -> "Workload":
+        if not callable(model):
+            raise UserError(f"the model must be a module or another callable, not {type(model).__name__}")
+        calls: list[Call] = []
+        unused: set[str] = set()
+        for given in inputs:
+            if isinstance(given, Iterable) and not isinstance(given, (*ONE_CALL, str, bytes)):
+                fitted = [_fitted(batch, model) for batch in islice(given, CHECKED_CALLS)]
+                if not fitted:
+                    raise UserError(f"the {type(given).__name__} of inputs has no batch")
+                calls += [call for call, _ in fitted]
+                unused.update(*(parts for _, parts in fitted))
+            else:
+                calls.append(Call.of(given))
+        note = f"the model has no argument for {', '.join(sorted(unused))} of each batch, which is left out"
+        return cls(model, tuple(calls), batch_size=batch_size, notes=(note,) * bool(unused))
+
+    @classmethod
+    def drawn(cls, model: object, draw: Callable[[], object], batch_size: int) -> "Workload":
+        """`draw` returns one call's inputs, different each time."""
+        return replace(cls.of(model, [draw() for _ in range(CHECKED_CALLS)], batch_size), varied=True)
+
+    @classmethod
+    def built_by(cls, build: Callable[[], object]) -> "Workload":
+        built = build()
+        if not isinstance(built, tuple | list) or len(built) < 2:
+            raise UserError(f"build() must return (model, inputs, *later_inputs), not {type(built).__name__}")
+        return cls.of(built[0], built[1:])
+
+
+def _fitted(batch: object, model: Callable[..., Any]) -> tuple[Call, list[str]]:
+    """A batch as a call, and the parts of it, such as labels, for which the model has no argument."""
+    call = Call.of(batch) if isinstance(batch, ONE_CALL) else Call((batch,), {})
+    model = dynamo.uncompiled(model)
+    try:
+        signature = inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model)
+    except ValueError:  # a built-in function
+        return call, []
+
+    def takes(*args: object, **kwargs: object) -> bool:
+        try:
+            signature.bind_partial(*args, **kwargs)
+        except TypeError:
+            return False
+        return True
+
+    count = max(count for count in range(len(call.args) + 1) if takes(*call.args[:count]))
+    named = {
+        key: value for key, value in call.kwargs.items() if isinstance(key, str) and takes(**{key: value})
+    }
+    if call.kwargs and not named:  # the model takes the dict itself
+        return Call((batch,), {}), []
+    unused = [f"item {place}" for place in range(count, len(call.args))]
+    return Call(call.args[:count], named), unused + [repr(key) for key in call.kwargs if key not in named]

@@ -1,9 +1,11 @@
 """What the user asked a run to do."""
 
+import re
 from typing import Any, Literal
 
 from pydantic import Field
 
+from compilebench.errors import UserError
 from compilebench.records.base import Record
 from compilebench.text import indented
 
@@ -22,6 +24,19 @@ class Selection(Record):
     batch_sizes: dict[str, int] = Field(default_factory=dict)  # by model, in lower case
     shard: tuple[int, int] | None = None  # which, counted from 1, and of how many
     only: tuple[str, ...] = ()  # case ids, for --rerun-failed
+
+    def keeps(self, name: str) -> bool:
+        """Whether a model's name gets past the patterns of -k and -x."""
+        included, excluded = _matches("-k", self.include, name), _matches("-x", self.exclude, name)
+        return (included or not self.include) and not excluded
+
+
+def _matches(flag: str, expressions: tuple[str, ...], name: str) -> bool:
+    try:
+        patterns = [re.compile(expression, re.IGNORECASE) for expression in expressions]
+    except re.error as error:
+        raise UserError(f"{flag} {error.pattern!r} is not a regular expression: {error}.") from None
+    return any(pattern.search(name) for pattern in patterns)
 
 
 class Settings(Record):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
@@ -62,13 +61,7 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
             for suite in suites
             for name, entry in suite.catalog.models.items()
         ]
-    include, exclude = _patterns("-k", selection.include), _patterns("-x", selection.exclude)
-    return [
-        choice
-        for choice in choices
-        if (not include or any(pattern.search(choice.name) for pattern in include))
-        and not any(pattern.search(choice.name) for pattern in exclude)
-    ]
+    return [choice for choice in choices if selection.keeps(choice.name)]
 
 
 def why_not_fast(suite: Suite, name: str) -> str:
@@ -184,10 +177,3 @@ def missing(entry: Entry) -> str:
     if entry.needs and not any(metadata.distributions(name=entry.needs)):
         return f"needs {entry.needs}, which is not installed"
     return ""
-
-
-def _patterns(flag: str, expressions: tuple[str, ...]) -> list[re.Pattern[str]]:
-    try:
-        return [re.compile(expression, re.IGNORECASE) for expression in expressions]
-    except re.error as error:
-        raise UserError(f"{flag} {error.pattern!r} is not a regular expression: {error}.") from None

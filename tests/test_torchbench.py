@@ -169,7 +169,7 @@ def clone(tmp_path, monkeypatch):
     def add(name, body="pass", flexible=True):
         text = HEADER.format(flexible=flexible) + textwrap.indent(body, " " * 8)
         write(f"torchbenchmark/models/{name}/__init__.py", text)
-        return case(name, checkout=str(root), batch_size=3)
+        return case(name, source_dir=str(root), batch_size=3)
 
     write("utils/__init__.py", "OWNER = 'checkout'")
     write("torchbenchmark/__init__.py", "")
@@ -250,7 +250,7 @@ def test_a_checkout_runs_no_installer(clone, tmp_path, call):
 
 
 def test_each_model_of_a_checkout_gets_a_row(clone, cli):
-    root = clone("messy", MESSY).checkout
+    root = clone("messy", MESSY).source_dir
     clone("fixed", flexible=False)
     clone("needy", "import absent_package")
     clone("refusing", "raise NotImplementedError('CUDA only')")

@@ -93,7 +93,7 @@ def _of_result(result: Result, manifest: Manifest) -> Entry:
         "seed": case.seed if case.pretrained else None,
         "parameter count": result.params,
         "token count": result.tokens,
-        "checkout": case.checkout,
+        "checkout": case.source_dir,
         "mode": case.mode,
         "device": case.device.partition(":")[0],
         "hardware": " with ".join(filter(None, (environment.cpu, environment.accelerator))),

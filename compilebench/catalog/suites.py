@@ -9,6 +9,7 @@ from pathlib import Path
 from compilebench.catalog.reading import read_catalog
 from compilebench.errors import UserError, unknown
 from compilebench.records.case import USER_SUITE
+from compilebench.records.options import SOURCE_DIR_FLAG, SOURCE_DIR_NOUN
 from compilebench.records.suite import Entry, Suite
 from compilebench.records.target import absolute
 
@@ -24,7 +25,9 @@ def is_file(text: str) -> bool:
     return text.lower().endswith(".toml")
 
 
-def find_suites(texts: Iterable[str], directory: str = ".", checkout: str | None = None) -> tuple[Suite, ...]:
+def find_suites(
+    texts: Iterable[str], directory: str = ".", source_dir: str | None = None
+) -> tuple[Suite, ...]:
     """The suites that the values of --suite name, each once."""
     found: dict[str, Suite] = {}
     for text in texts:
@@ -32,9 +35,12 @@ def find_suites(texts: Iterable[str], directory: str = ".", checkout: str | None
             suite = _from_file(Path(directory, Path(name).expanduser())) if is_file(name) else installed(name)
             if found.setdefault(suite.name, suite).file != suite.file:
                 raise UserError(f"two suites are called {suite.name!r}. Rename {suite.file}.")
-    if checkout and not any(suite.catalog.checkout for suite in found.values()):
-        raise UserError("--torchbench-dir needs --suite torchbench.")
-    return tuple(_from_checkout(suite, checkout) if checkout else suite for suite in found.values())
+    if not source_dir:
+        return tuple(found.values())
+    if not any(suite.catalog.source_dir for suite in found.values()):
+        takers = (name for name in suite_names() if installed(name).catalog.source_dir)
+        raise UserError(f"{SOURCE_DIR_FLAG} needs --suite {' or '.join(takers)}.")
+    return tuple(_from_source_dir(suite, source_dir) for suite in found.values())
 
 
 def installed(name: str) -> Suite:
@@ -76,24 +82,19 @@ def _read(name: str, path: Path, loader: str) -> Suite:
     return Suite(name, catalog.model_copy(update={"models": models}), loader)
 
 
-def _from_checkout(suite: Suite, checkout: str) -> Suite:
-    """The checkout's models, with the batch sizes and costs of the built-in ones of the same names."""
-    if not (layout := suite.catalog.checkout):
+def _from_source_dir(suite: Suite, source_dir: str) -> Suite:
+    """The directory's models, with the batch sizes and costs of the built-in ones of the same names."""
+    if not (layout := suite.catalog.source_dir):
         return suite
-    names = sorted(file.parent.name for file in Path(checkout, layout.models).glob("*/__init__.py"))
+    names = sorted(file.parent.name for file in Path(source_dir, layout.models).glob("*/__init__.py"))
     if not names:
-        raise UserError(f"{checkout} is not a {suite.name} checkout: it has no models in {layout.models}.")
+        raise UserError(f"{source_dir} is not a {SOURCE_DIR_NOUN}: it has no models in {layout.models}.")
     models = {}
     for name in names:
         ours = suite.entry(name)
-        costs = suite.catalog.default if ours.fast_variant else ours  # the checkout's cannot be shrunk
-        sizes = {
-            "params": ours.params,
-            "batch": ours.batch,
-            "cost_s": costs.cost_s,
-            "memory_gb": costs.memory_gb,
-        }
-        models[name] = Entry(kind=ours.kind, fast=ours.fast, **sizes)
+        costs = suite.catalog.default if ours.fast_variant else ours  # the directory's model cannot be shrunk
+        facts = ours.model_dump(include={"kind", "fast", "params", "batch"})
+        models[name] = Entry(**facts, cost_s=costs.cost_s, memory_gb=costs.memory_gb)
     return Suite(
-        suite.name, suite.catalog.model_copy(update={"models": models}), layout.loader, None, checkout
+        suite.name, suite.catalog.model_copy(update={"models": models}), layout.loader, None, source_dir
     )

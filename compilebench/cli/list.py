@@ -2,7 +2,7 @@
 
 import click
 
-from compilebench.records.options import Selection
+from compilebench.records.options import SOURCE_DIR_FLAG, SOURCE_DIR_NOUN, Selection
 from compilebench.text import printable
 
 HEADINGS = ("suite", "model", "kind", "CPU batch", "GPU batch", "--fast batch", "cost s", "--fast variant")
@@ -10,15 +10,15 @@ HEADINGS = ("suite", "model", "kind", "CPU batch", "GPU batch", "--fast batch", 
 
 @click.command("list")
 @click.option("--suite", "suites", multiple=True, metavar="SUITE", help="Default: every installed suite.")
-@click.option("--torchbench-dir", metavar="PATH", help="List this TorchBench checkout's models.")
+@click.option(SOURCE_DIR_FLAG, "source_dir", metavar="PATH", help=f"List this {SOURCE_DIR_NOUN}'s models.")
 @click.option("--fast", is_flag=True, help="Only the models that --fast runs.")
 @click.option("--names", is_flag=True, help="One model name a line.")
-def list_models(suites: tuple[str, ...], torchbench_dir: str | None, fast: bool, names: bool) -> None:
+def list_models(suites: tuple[str, ...], source_dir: str | None, fast: bool, names: bool) -> None:
     """List the models in the catalogs."""
     from compilebench.sweep import plan
 
     rows = [HEADINGS]
-    for suite in plan.suites_for(Selection(suites=suites, torchbench_dir=torchbench_dir)):
+    for suite in plan.suites_for(Selection(suites=suites, source_dir=source_dir)):
         for name, entry in suite.catalog.models.items():
             slow = plan.why_not_fast(suite, name)
             if not (fast and slow):

@@ -10,7 +10,15 @@ import click
 
 from compilebench.errors import UserError
 from compilebench.records.case import Axis, Case, axes
-from compilebench.records.options import DEFAULT_TIMEOUT_S, Cluster, Options, Selection, Settings
+from compilebench.records.options import (
+    DEFAULT_TIMEOUT_S,
+    SOURCE_DIR_FLAG,
+    SOURCE_DIR_NOUN,
+    Cluster,
+    Options,
+    Selection,
+    Settings,
+)
 
 RUNS = Path("compilebench-runs")
 SMALLEST_MEMORY_LIMIT = 2**20
@@ -75,7 +83,12 @@ def declared() -> list[click.Option]:
         _value("-k include", "REGEX", "Keep models whose name matches.", many=True),
         _value("-x exclude", "REGEX", "Drop models whose name matches.", many=True),
         _flag("--fast", "Small batches and variants, and skip slow models. No check is weakened."),
-        _value("--torchbench-dir", None, "Take the torchbench suite's models from this checkout.", FOLDER),
+        _value(
+            f"{SOURCE_DIR_FLAG} source_dir",
+            None,
+            f"Take its suite's models from this {SOURCE_DIR_NOUN}.",
+            FOLDER,
+        ),
         _value("--shard", "I/N", "Run one of N parts of about equal cost, counted from 1.", _shard),
         _value("--rerun-failed", "RUN", "Run again, as they were run, the cases that did not pass.", PATH),
         *(option for name, axis in axes() for option in _axis_options(name, axis)),

@@ -9,7 +9,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import PositiveInt
+from pydantic import AliasChoices, Field, PositiveInt
 
 from compilebench.records.base import Record
 
@@ -52,7 +52,8 @@ def _number(flag: str, text: str, bounds: tuple[int, int], short: str | None = N
 class Case(Record):
     suite: str
     name: str
-    checkout: str = ""  # the clone that the model came from, if it is not built in
+    # The suite's source directory, if the model came from one. Format 1 has another name for this.
+    source_dir: str = Field(default="", validation_alias=AliasChoices("source_dir", "checkout"))
     multiplied: tuple[str, ...] = ()  # the numeric axes that were given several values
     as_written: bool = False  # no backend was asked for, so a model that arrives compiled keeps its own
     variant: Annotated[

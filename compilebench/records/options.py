@@ -3,13 +3,15 @@
 import re
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from compilebench.errors import UserError
 from compilebench.records.base import Record
 from compilebench.text import indented
 
 DEFAULT_TIMEOUT_S = 1800.0
+# The flag that gives a suite a source directory, and what messages call that directory.
+SOURCE_DIR_FLAG, SOURCE_DIR_NOUN = "--torchbench-dir", "TorchBench checkout"
 
 
 class Selection(Record):
@@ -20,7 +22,9 @@ class Selection(Record):
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     fast: bool = False
-    torchbench_dir: str | None = None
+    source_dir: str | None = Field(
+        default=None, validation_alias=AliasChoices("source_dir", "torchbench_dir")
+    )
     batch_sizes: dict[str, int] = Field(default_factory=dict)  # by model, in lower case
     shard: tuple[int, int] | None = None  # which, counted from 1, and of how many
     only: tuple[str, ...] = ()  # case ids, for --rerun-failed

@@ -48,8 +48,8 @@ class Entry(Record):
         return self.batch.cpu if device == "cpu" else self.batch.gpu
 
 
-class Checkout(Record):
-    """How to take the suite's models from a clone of the project that they come from."""
+class SourceLayout(Record):
+    """How to take the suite's models from a source directory, such as a clone of their own project."""
 
     models: str  # the folder in it that has a package for each model
     loader: str
@@ -59,7 +59,7 @@ class Catalog(Record):
     aliases: tuple[str, ...] = ()
     install: str = ""  # how to get the libraries that the loader imports
     fast_limit_s: PositiveFloat = math.inf  # --fast skips a model that costs more
-    checkout: Checkout | None = None
+    source_dir: SourceLayout | None = None
     default: Entry = Entry()  # for the library's models outside the catalog, and for what an entry leaves out
     models: dict[str, Entry]
 
@@ -70,7 +70,7 @@ class Suite:
     catalog: Catalog
     loader: str = ""  # a module with load(case, entry), and perhaps knows(name) and names()
     file: Path | None = None  # of a suite that is not installed
-    checkout: str = ""
+    source_dir: str = ""  # if set, the loader runs code from there, so it is not imported before the fork
 
     def entry(self, name: str) -> Entry:
         entry = self.catalog.models.get(name, self.catalog.default)

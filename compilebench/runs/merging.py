@@ -151,7 +151,7 @@ def _joined(every: list[Options]) -> Options:
         exclude=tuple(sorted(set.intersection(*(set(each.exclude) for each in selections)))),
         batch_sizes={name: size for each in selections for name, size in each.batch_sizes.items()},
         fast=all(each.fast for each in selections),
-        torchbench_dir=selections[0].torchbench_dir,
+        source_dir=selections[0].source_dir,
     )
     axes: dict[str, list[Any]] = {}
     for options in every:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from compilebench.catalog.suites import is_file
 from compilebench.records.case import USER_SUITE, Case
+from compilebench.records.options import SOURCE_DIR_FLAG
 from compilebench.records.target import absolute
 from compilebench.runs.folder import Manifest
 
@@ -18,8 +19,8 @@ def repro(case: Case, manifest: Manifest) -> str:
     file = next((file for file in files if file.stem == case.suite), None)
     if case.suite != USER_SUITE:
         words += ["--suite", str(file or case.suite)]
-    if case.checkout:
-        words += ["--torchbench-dir", case.checkout]
+    if case.source_dir:
+        words += [SOURCE_DIR_FLAG, case.source_dir]
     name = absolute(case.name, directory) if case.suite == USER_SUITE else case.name
     words += ["--model", name, *anywhere.flags()]
     # The user's code may import or open relative paths, and a name outside the catalogs may be one.

@@ -79,7 +79,7 @@ def row(result: Result, manifest: Manifest) -> Row:
         "host": result.host,
         "hardware": environment.accelerator or environment.cpu,
         "build": "batched" if result.batched else None if result.status is Status.SKIPPED else "stock",
-        "source": case.checkout or ("user" if case.suite == USER_SUITE else "catalog"),
+        "source": case.source_dir or ("user" if case.suite == USER_SUITE else "catalog"),
         "flops_per_s": speedup and flops and flops / speedup.compiled_s,
         "eager_flops_per_s": speedup and flops and flops / speedup.eager_s,
         "compiled_p50_ms": result.timing and result.timing.compiled_percentile_s(50) * 1e3,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from compilebench.catalog.suites import find_suites, installed, is_file, suite_names
 from compilebench.errors import UserError
-from compilebench.records.options import Options, Selection
+from compilebench.records.options import SOURCE_DIR_NOUN, Options, Selection
 from compilebench.records.target import Target
 
 NUMBER_OR_SWITCH = re.compile(r"[\w.]+=(true|false|none|-?\d[\d.]*(e[+-]?\d+)?)", re.IGNORECASE)
@@ -34,8 +34,8 @@ def items(options: Options, directory: str) -> list[Item]:
 
 def _models(selection: Selection, directory: str) -> Iterator[Item]:
     listed: set[str] = set()
-    if checkout := selection.torchbench_dir:
-        yield Item("TorchBench checkout", checkout, Path(directory, checkout))
+    if selection.source_dir:
+        yield Item(SOURCE_DIR_NOUN, selection.source_dir, Path(directory, selection.source_dir))
     for text in filter(is_file, selection.suites):
         yield (item := Item("suite", text, _path(text, directory)))
         with contextlib.suppress(UserError):  # the sweep says what is wrong with it

@@ -44,9 +44,9 @@ class Planned:
 
 def suites_for(selection: Selection, directory: str = ".") -> tuple[Suite, ...]:
     """The suites asked for or, if none was, those in which to look up --model."""
-    suites = find_suites(selection.suites or [EVERY_SUITE], directory, selection.torchbench_dir)
-    # Given a checkout, the user means its model and not another suite's of the same name.
-    return tuple(sorted(suites, key=lambda suite: not suite.checkout))
+    suites = find_suites(selection.suites or [EVERY_SUITE], directory, selection.source_dir)
+    # Given a source directory, the user means its model and not another suite's of the same name.
+    return tuple(sorted(suites, key=lambda suite: not suite.source_dir))
 
 
 def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
@@ -111,8 +111,11 @@ def plan(
     for choice in choices:
         suite = choice.suite or by_name.get(findings.suite_of.get(choice.name, ""))
         entry = suite.entry(choice.name) if suite else Entry(build=choice.name)
-        model = {"suite": suite.name if suite else USER_SUITE, "checkout": suite.checkout if suite else ""}
-        is_users = bool(entry.build or model["checkout"])
+        model = {
+            "suite": suite.name if suite else USER_SUITE,
+            "source_dir": suite.source_dir if suite else "",
+        }
+        is_users = bool(entry.build or model["source_dir"])
         for given in configurations:
             values = _filled_in(given, choice.name, entry, selection)
             as_written = is_users and "backend" not in given

@@ -114,7 +114,7 @@ def rehearse(options: Options, directory: str) -> tuple[list[plan.Planned], Envi
 
 def import_loaders(server: ForkServer, request: Request, running: list[plan.Planned]) -> None:
     used = {item.case.suite for item in running}
-    loaders = {item.entry.loader for item in running if item.entry.loader and not item.case.checkout}
+    loaders = {item.entry.loader for item in running if item.entry.loader and not item.case.source_dir}
     server.ask(protocol.Import(tuple(s for s in request.suites if s.name in used), tuple(sorted(loaders))))
 
 

@@ -64,7 +64,7 @@ class Server:
                     "compilebench.worker.tasks", "compilebench's hooks into torch", f"{UPDATE}."
                 ).preload()
                 for suite in suites:
-                    if suite.loader and not suite.checkout:  # whose code must not run before the fork
+                    if suite.loader and not suite.source_dir:
                         _import(suite.loader, f"the {suite.name} suite", suite.catalog.install)
                 for loader in loaders:
                     with contextlib.suppress(Exception):

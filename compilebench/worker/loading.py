@@ -14,7 +14,7 @@ from compilebench.worker.shared_files import SharedFiles
 from compilebench.worker.state.workload import SkipError, Workload
 
 # Float32 copies of its parameters that a case holds at once, at the least. Inference has the model, the copy
-# that a lane runs on, and room to work. Training adds three calls' gradients and one step, for two lanes.
+# that is run, and room to work. Training adds three calls' gradients and one step, eager and compiled.
 COPIES = MappingProxyType({"inference": 3, "training": 11})
 OUR_LOADERS = "compilebench_suites."
 
@@ -24,18 +24,18 @@ def load(case: Case, entry: Entry, memory_limit: int, shared: SharedFiles) -> Wo
     params = None if case.variant else entry.params
     if not params and (count := getattr(loader, "count_parameters", None)):
         params = count(case, entry)
-    # Models are built in main memory whatever the device, and what a lane saw is kept there.
+    # Models are built in main memory whatever the device, and the results of each run are kept there.
     if params and (needed := 4 * params * COPIES[case.mode]) > memory_limit:
         raise SkipError(
             f"too big: {params:,} parameters need at least {needed / 2**30:.1f} GiB in {case.mode},"
             f" and {memory_limit / 2**30:.1f} GiB is available"
         )
-    # Building a user's model, or a checkout's, may register operators or set options. Each case needs that.
+    # Code that is not ours may register operators or set options as it builds, so each case must run it.
     if loader:
         build: Callable[[], Workload] = functools.partial(loader.load, case, entry)
         return (
             shared.once("workload", build)
-            if entry.loader.startswith(OUR_LOADERS) and not case.checkout
+            if entry.loader.startswith(OUR_LOADERS) and not case.source_dir
             else build()
         )
     return Workload.built_by(functools.partial(function(entry.build), **entry.args))

@@ -21,7 +21,7 @@ UNTRAINED_SHARE = 0.25  # of a model's biases and scales being constant; trainin
 
 
 def load(case: Case, entry: Entry) -> Workload:
-    root = Path(case.checkout).resolve()
+    root = Path(case.source_dir).resolve()
     try:
         with (
             settings.kept(),

@@ -107,7 +107,7 @@ def _users_folders(case: Case, targets: list[Target]) -> list[str]:
     files -= {target.path for target in targets if target.package_root() == target.path.parent}
     folders = dict.fromkeys([*(f for t in targets for f in (t.package_root(), t.path.parent)), Path.cwd()])
     used = [str(folder) for folder in folders if any(file.is_relative_to(folder) for file in files)]
-    return [*used, case.checkout] if case.checkout else used
+    return [*used, case.source_dir] if case.source_dir else used
 
 
 def _build_users_model(

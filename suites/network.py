@@ -6,11 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from compilebench.errors import UserError
-from compilebench.records.case import Case
-from compilebench.records.suite import Entry
-from compilebench.worker.state.conditioning import condition, switch_off_dropout
-from compilebench.worker.state.workload import Workload
+from compilebench.catalog.api import Case, Entry, UserError, Workload, condition, switch_off_dropout
 from compilebench_suites.samples import CALIBRATION_IMAGES, images
 
 Draw = Callable[[int], object]  # from a batch size to one call's inputs, different each time

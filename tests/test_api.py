@@ -89,7 +89,7 @@ def test_whose_fault_it_is(x):
 
 def test_the_assertion_message_is_readable(x):
     with pytest.raises(
-        AssertionError, match=r"Tanh under one_element: fail_accuracy: call 1, output: \S+ off"
+        AssertionError, match=r"Tanh under one_element: fail_accuracy: call 1, output: relative error"
     ):
         check(nn.Tanh(), x, backend=planted.one_element).assert_passed()
 

@@ -155,7 +155,8 @@ def test_the_gradient_of_an_input_is_checked(x):
         return lambda *args: gm(*(a if isinstance(a, nn.Parameter) else (a + a.detach()) / 2 for a in args))
 
     assert (
-        "gradient of input 0: 5.0e-1 off" in check(nn.Linear(8, 8), x, backend=backend, training=True).reason
+        "gradient of input 0: relative error 5.0e-1"
+        in check(nn.Linear(8, 8), x, backend=backend, training=True).reason
     )
 
 

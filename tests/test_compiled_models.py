@@ -2,12 +2,11 @@
 
 import pytest
 import torch
+from cases import result_of
 from conftest import repeated
 from torch import nn
 
 from compilebench import check
-from compilebench.records.case import Case
-from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
 from compilebench.worker.state.workload import Workload
 
 
@@ -85,11 +84,7 @@ def test_a_model_keeps_its_own_options(x):
 
     assert check(torch.compile(model, backend="eager", fullgraph=True), x).status == "fail_to_run"
     compiled = Workload.of(torch.compile(model, backend="eager"), [x])
-    case = Case(suite="s", name="m", as_written=True, fullgraph=True)
-    assert (
-        Pipeline(case, lambda: compiled, "inductor", MeasureOptions(), WorkerContext()).run().status
-        == "fail_to_run"
-    )
+    assert result_of(compiled, "inductor", as_written=True, fullgraph=True).status == "fail_to_run"
 
 
 def test_torchs_own_use_of_compile_is_not_the_models(x):

@@ -75,7 +75,8 @@ def test_inductor_raises_no_false_alarm(options):
 def test_a_reason_names_the_call_the_tensor_and_both_errors():
     result = compilebench.check(small.cnn, backend=planted.halved_gradient, training=True)
     assert re.fullmatch(
-        r"call 1, gradient of 5\.weight: 5\.0e-1 off, where eager is \de-\d off", result.reason
+        r"call 1, gradient of 5\.weight: relative error 5\.0e-1 \(eager: \de-\d\), as a root mean square",
+        result.reason,
     )
 
 

@@ -1,16 +1,14 @@
-from unittest import mock
-
 import pytest
 import torch
+from cases import result_of
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from compilebench.catalog.suites import installed
 from compilebench.records.case import Case
 from compilebench.worker.check.calls import prepared
-from compilebench.worker.check.runner import Lanes
+from compilebench.worker.check.runner import Runner
 from compilebench.worker.perf import flops
-from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
 from compilebench.worker.state.workload import Workload
 from compilebench_suites.torchvision import loader
 
@@ -18,7 +16,7 @@ from compilebench_suites.torchvision import loader
 def count(model, *inputs, mode="inference"):
     case = Case(suite="s", name="m", mode=mode)
     with prepared(Workload.of(model, [inputs]), case) as workload:
-        return flops.Tally().work(Lanes(case, workload, None, frozenset()))
+        return flops.Tally().work(Runner(case, workload))
 
 
 def test_resnet18_has_its_published_size():
@@ -51,20 +49,16 @@ def test_a_forward_pass_that_differentiates_is_counted(x):
 
 
 @pytest.mark.parametrize(
-    ("layer", "steps"),
+    "layer",
     [
-        (nn.Sequential(nn.Conv1d(6, 6, 3, groups=6), nn.Linear(6, 4)), 0),
-        (nn.Sequential(nn.Linear(8, 8), nn.LSTM(8, 10)), 0),
-        (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1),  # which is one operator unless told
+        nn.Sequential(nn.Conv1d(6, 6, 3, groups=6), nn.Linear(6, 4)),
+        nn.Sequential(nn.Linear(8, 8), nn.LSTM(8, 10)),
+        nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),  # which is one operator unless told
     ],
 )
-def test_a_catalog_model_is_counted_while_its_reference_runs(layer, steps):
+def test_a_count_during_a_catalog_models_reference_equals_a_separate_one(layer):
     workload = Workload.drawn(layer, lambda: torch.randn(2, 6, 8), 2)
-    with mock.patch.object(Lanes, "step_under", autospec=True, side_effect=Lanes.step_under) as step:
-        result = Pipeline(
-            Case(suite="s", name="m"), lambda: workload, "eager", MeasureOptions(), WorkerContext()
-        ).run()
-    assert (result.work, step.call_count) == (count(layer, torch.randn(2, 6, 8)), steps)
+    assert result_of(workload).work == count(layer, torch.randn(2, 6, 8))
 
 
 @pytest.mark.parametrize("checkpointed", [False, True])

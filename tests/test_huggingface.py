@@ -10,7 +10,8 @@ from compilebench.errors import UserError
 from compilebench.records.case import Case
 from compilebench.records.suite import Entry
 from compilebench.sweep import plan
-from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.context import WorkerContext
+from compilebench.worker.pipeline import MeasureOptions, run_case
 from compilebench_suites.huggingface import loader, shrinking
 
 SUITE = installed("huggingface")
@@ -27,9 +28,9 @@ def load(name, **axes):
 
 
 def verdict(name, backend, **axes):
-    return Pipeline(
+    return run_case(
         case(name, **axes), lambda: load(name, **axes), backend, MeasureOptions(), WorkerContext()
-    ).run()
+    )
 
 
 def test_the_catalog_has_each_models_true_size():

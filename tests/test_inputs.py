@@ -56,12 +56,11 @@ def test_other_shapes_are_new_and_include_an_odd_one(batch, length):
     call = Call(
         (), {"ids": torch.ones(batch, length, dtype=torch.long), "mask": torch.ones(batch, 1, length, length)}
     )
-    groups = dict(inputs.other_shapes(call, {}))
-    for name, dim, size in (("other batch sizes", 0, batch), ("other sequence lengths", 1, length)):
-        sizes = {other.kwargs["ids"].shape[dim] for other in groups[name]}
+    for resize, dim, size in ((inputs.other_batch_sizes, 0, batch), (inputs.other_lengths, 1, length)):
+        sizes = {other.kwargs["ids"].shape[dim] for other in resize(call, {})}
         assert len(sizes - {size}) == 2
         assert any(other % 2 for other in sizes)
-        for other in groups[name]:
+        for other in resize(call, {}):
             rows, columns = other.kwargs["ids"].shape
             assert other.kwargs["mask"].shape == (rows, 1, columns, columns)
 

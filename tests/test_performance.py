@@ -1,8 +1,8 @@
 import torch
+from cases import result_of
 
-from compilebench.records.case import Case
 from compilebench.worker.perf import timing
-from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.pipeline import MeasureOptions
 from compilebench.worker.state.workload import Workload
 
 
@@ -20,7 +20,6 @@ def test_a_timed_training_step_does_not_copy_the_upstream_gradient(monkeypatch, 
     monkeypatch.setattr(timing, "LOOKS", ((0.0, 0.0),))
     monkeypatch.setattr(timing, "sample", sample_and_profile)
     workload = Workload.of(torch.nn.Tanh(), [x])
-    case = Case(suite="s", name="m", mode="training")
-    assert Pipeline(case, lambda: workload, "eager", MeasureOptions(speed=True), WorkerContext()).run().timing
+    assert result_of(workload, options=MeasureOptions(speed=True), mode="training").timing
     assert "aten::tanh_backward" in operators
     assert "aten::copy_" not in operators

@@ -2,30 +2,23 @@
 
 import pytest
 import torch
+from cases import result_of
 from torch import nn
 
 from compilebench import check
-from compilebench.records.case import Case
 from compilebench.worker.check import arithmetic
-from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.check.policy import POLICY
+from compilebench.worker.context import WorkerContext
 from compilebench.worker.shared_files import KeptFiles, SharedFiles
 from compilebench.worker.state.workload import Workload
 
 
-def catalog_verdict(backend, wide_calls, host=None, seed=0):
+def catalog_verdict(backend, context=None, seed=0):
     def build():
         layers = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64))
-        count = wide_calls.__iadd__  # a list that the model held would be rewound with it
+        return Workload.drawn(layers, lambda: torch.randn(16, 64), 16)
 
-        def model(x):
-            if x.dtype == torch.float64:
-                count([1])
-            return layers(x)
-
-        return Workload.drawn(model, lambda: torch.randn(16, 64), 16)
-
-    case = Case(suite="s", name="m", dtype="float32", seed=seed)
-    return Pipeline(case, build, backend, MeasureOptions(), host or WorkerContext()).run()
+    return result_of(build, backend, context=context, dtype="float32", seed=seed)
 
 
 def off_on_third_call(error):
@@ -37,31 +30,27 @@ def off_on_third_call(error):
 
 
 def test_later_calls_get_a_reference_only_when_it_could_matter():
-    sound = catalog_verdict("eager", calls := [])
-    assert (sound.status, sound.reference, len(calls)) == ("pass", "float64", 1)
-    close = catalog_verdict(off_on_third_call(0.6 * sound.sensitivity), calls := [])
-    assert (close.status, len(calls)) == ("pass", 4)
-    wrong = catalog_verdict(off_on_third_call(2 * sound.sensitivity), [])
+    sound = catalog_verdict("eager")
+    assert (sound.status, sound.reference, sound.decided_by) == ("pass", "float64", "first call's reference")
+    close = catalog_verdict(off_on_third_call(0.6 * sound.sensitivity))
+    assert (close.status, close.decided_by) == ("pass", "reference")
+    wrong = catalog_verdict(off_on_third_call(2 * sound.sensitivity))
     assert wrong.reason.startswith("call 3, output")
 
 
-def training_verdict(backend, activation=nn.Tanh):
-    """Also how many calls ran in float64. The first bias, before a norm, has a gradient of zero."""
-    wide_calls = []
-    count = wide_calls.__iadd__
+class Functional(nn.Module):
+    def forward(self, x):
+        return nn.functional.relu(x)
 
-    class Net(nn.Sequential):
-        def forward(self, x):
-            if x.dtype == torch.float64:
-                count([1])
-            return super().forward(x)
+
+def training_verdict(backend, activation=nn.Tanh):
+    """The first bias, before a norm, has a gradient of zero."""
 
     def build():
-        model = Net(nn.Linear(64, 64), nn.BatchNorm1d(64), activation(), nn.Linear(64, 64))
+        model = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), activation(), nn.Linear(64, 64))
         return Workload.drawn(model, lambda: torch.randn(32, 64), 32)
 
-    case = Case(suite="s", name="m", dtype="float32", mode="training")
-    return Pipeline(case, build, backend, MeasureOptions(), WorkerContext()).run(), len(wide_calls)
+    return result_of(build, backend, dtype="float32", mode="training")
 
 
 def gradient_off_on_third_call(parameter, spoil):
@@ -82,8 +71,9 @@ def gradient_off_on_third_call(parameter, spoil):
 
 
 def test_a_smooth_training_step_gets_one_reference_and_a_kinked_one_gets_all():
-    (smooth, once), (kinked, always) = (training_verdict("eager", kind) for kind in (nn.Tanh, nn.ReLU))
-    assert (smooth.status, once, kinked.status, always) == ("pass", 1, "pass", 3)
+    smooth, *kinked = (training_verdict("eager", kind) for kind in (nn.Tanh, nn.ReLU, Functional))
+    assert (smooth.status, smooth.decided_by) == ("pass", "first call's reference")
+    assert [(each.status, each.decided_by) for each in kinked] == [("pass", "jitter 1")] * 2
     assert not smooth.notes
 
 
@@ -95,7 +85,7 @@ def test_a_smooth_training_step_gets_one_reference_and_a_kinked_one_gets_all():
     ],
 )
 def test_a_wrong_gradient_is_caught_on_a_call_that_had_no_reference(parameter, spoil, name):
-    wrong, _ = training_verdict(gradient_off_on_third_call(parameter, spoil))
+    wrong = training_verdict(gradient_off_on_third_call(parameter, spoil))
     assert wrong.reason.startswith(f"call 3, gradient of {name}")
 
 
@@ -109,39 +99,35 @@ def test_an_output_that_is_zero_on_most_calls_is_still_checked_on_the_others():
     data = torch.randn(3, 256, generator=torch.Generator().manual_seed(0))
     calls = [(x, torch.tensor(shift)) for x, shift in zip(data, (0.0, 0.0, 1.0), strict=True)]
     workload = Workload.drawn(model, iter(calls).__next__, 256)
-    wrong = Pipeline(
-        Case(suite="s", name="m"), lambda: workload, backend, MeasureOptions(), WorkerContext()
-    ).run()
+    wrong = result_of(workload, backend)
     assert wrong.reason.startswith("call 3, output[1]")
 
 
 def test_a_kept_reference_serves_until_eager_or_the_code_changes(tmp_path):
-    def wide_calls(version, seed=0):
-        host = WorkerContext()
-        host.references = KeptFiles(tmp_path, lambda: version, SharedFiles())
-        result = catalog_verdict("eager", calls := [], host, seed)
+    def stored(version, seed=0):
+        context = WorkerContext(references=KeptFiles(tmp_path, lambda: version, SharedFiles()))
+        result = catalog_verdict("eager", context, seed)
         assert (result.status, result.reference, result.work.flops) == ("pass", "float64", 4 * 16 * 64 * 64)
-        return len(calls)
+        return {(path, path.stat().st_ino) for path in tmp_path.glob("*/*")}
 
-    assert [wide_calls("old"), wide_calls("old"), wide_calls("old", seed=1), wide_calls("new")] == [
-        1,
-        0,
-        1,
-        1,
-    ]
+    first = stored("old")
+    assert first
+    assert stored("old") == first  # read back, and not written again
+    assert stored("old", seed=1) > first
+    assert not stored("new") & first
     assert [path.name for path in tmp_path.iterdir()] == ["new"]
 
 
 def test_weights_too_large_to_widen_at_once_still_get_a_float64_reference():
     def verdict(spare_copies):
         class Cramped(WorkerContext):
-            def fits(self, held, multiple):
-                return held >= spare_copies * 4 * 64 * 64
+            def fits(self, weights, growth):
+                return weights >= spare_copies * 4 * 64 * 64
 
         def build():
             return Workload.of(nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64)), [torch.randn(8, 64)])
 
-        return Pipeline(Case(suite="s", name="m"), build, "eager", MeasureOptions(), Cramped()).run()
+        return result_of(build, context=Cramped())
 
     roomy, lean, neither = map(verdict, (0, 2, 9))
     assert (lean.reference, lean.error_ratio) == ("float64", roomy.error_ratio)
@@ -150,7 +136,7 @@ def test_weights_too_large_to_widen_at_once_still_get_a_float64_reference():
 
 def test_jitter_leaves_counts_exact():
     counts = torch.tensor([3.0, 0.0, 5.0, 8.0])
-    with arithmetic.Jitter(0, -1, basic_too=False):
+    with arithmetic.Jitter(arithmetic.JitterOptions(0, -1, basic_too=False), POLICY):
         offsets, sums = counts.cumsum(0), (counts + 0.5).cumsum(0)
     assert offsets.tolist() == [3, 3, 8, 16]
     assert sums.tolist() != [3.5, 4, 9.5, 18]

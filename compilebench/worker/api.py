@@ -15,9 +15,10 @@ from compilebench.records.case import USER_SUITE, Case, Dtype
 from compilebench.records.result import Result
 from compilebench.worker import internals, self_test
 from compilebench.worker.compile import backends
+from compilebench.worker.context import WorkerContext
 from compilebench.worker.devices import seed_everything
 from compilebench.worker.internals import dynamo
-from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.pipeline import MeasureOptions, run_case
 from compilebench.worker.state.walk import tensors_in
 from compilebench.worker.state.workload import Workload
 
@@ -43,10 +44,9 @@ def check(
     Dynamo's in-memory cache is reset, so anything compiled earlier compiles again on its next call.
     """
     as_written, backend = backend is None, "inductor" if backend is None else backend
-    host = WorkerContext()
     with _settings_kept():
         try:
-            host.broken = self_test.lacking_names(with_inductor=False)
+            context = WorkerContext(self_test.lacking_names(with_inductor=False))
             resolved = backends.resolve(backend) if isinstance(backend, str) else backend
             given = None if inputs is None else Workload.of(model, (inputs, *later_inputs))
             build = _builder(model, given, seed)
@@ -68,7 +68,7 @@ def check(
             threads=torch.get_num_threads(),
             seed=seed,
         )
-        return Pipeline(case, build, resolved, MeasureOptions(), host).run(workload)
+        return run_case(case, build, resolved, MeasureOptions(), context, workload)
 
 
 def _builder(model: Any, given: Workload | None, seed: int) -> Callable[[], Workload]:

@@ -21,9 +21,9 @@ YOUNG_OBJECTS = 100_000
 
 
 def set_up(
-    task: protocol.Measure, device: str, cache: Path, on_batch: Callable[[], None] | None = None
+    task: protocol.Measure, device: str, cache: Path, on_unity_build: Callable[[], None] | None = None
 ) -> backends.Backend:
-    """C++ builds are batched only for a caller that gives `on_batch`, and so can say that they were."""
+    """Only a caller that gives `on_unity_build`, and so can report it, gets unity builds."""
     case = task.case
     allocator.fix()
     if task.settings.accuracy:  # a compile makes millions of objects, and collecting them often is time lost
@@ -34,8 +34,8 @@ def set_up(
     internals.set_compile_threads(machine.cores())
     torch.set_num_threads(max(1, (case.threads or machine.cores()) // (case.ddp or 1)))
     # Before the backend is loaded, so that what it patches stays patched.
-    if on_batch and task.may_batch and unity_build.is_safe():
-        cpp.route_cpp_kernels(unity_build.Builder(cache / "batched", on_batch))
+    if on_unity_build and task.may_batch and unity_build.is_safe():
+        cpp.route_cpp_kernels(unity_build.Builder(cache / "batched", on_unity_build))
     backend = backends.resolve(case.backend)
     compiler_options.apply(case)
     return backend

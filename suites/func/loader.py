@@ -9,9 +9,7 @@ from typing import Any
 import torch
 from torch import func, nn
 
-from compilebench.records.case import Case
-from compilebench.records.suite import Entry
-from compilebench.worker.state.workload import Workload
+from compilebench.catalog.api import Case, Entry, Workload
 from compilebench_suites.func.nets import NETS
 from compilebench_suites.network import refuse_pretrained, workload_of
 

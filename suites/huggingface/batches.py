@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from compilebench.errors import UserError
+from compilebench.catalog.api import UserError
 from compilebench_suites.huggingface import sources
 from compilebench_suites.huggingface.shrinking import parts
 from compilebench_suites.samples import images

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 from transformers import StaticCache
 
-from compilebench.errors import UserError
-from compilebench.worker.state.workload import Workload
+from compilebench.catalog.api import UserError, Workload
 from compilebench_suites.huggingface.batches import Batch, Batches
 
 CACHE_KEYWORDS = ("cache", "past_key_values")  # it was renamed within transformers 5

@@ -8,12 +8,16 @@ from unittest import mock
 import torch
 from torch import nn
 
-from compilebench.errors import UserError
-from compilebench.records.case import Case
-from compilebench.records.suite import Entry
-from compilebench.text import describe
-from compilebench.worker.state.conditioning import condition, switch_off_dropout
-from compilebench.worker.state.workload import SkipError, Workload
+from compilebench.catalog.api import (
+    Case,
+    Entry,
+    SkipError,
+    UserError,
+    Workload,
+    condition,
+    describe,
+    switch_off_dropout,
+)
 from compilebench_suites.huggingface import generation, shrinking, sources
 from compilebench_suites.huggingface.batches import Batches
 from compilebench_suites.huggingface.shrinking import Limits

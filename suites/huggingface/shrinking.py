@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from compilebench.errors import UserError
+from compilebench.catalog.api import UserError
 
 RANDOMNESS = re.compile(r"drop|jitter|mask_(time|feature)_prob")
 LAYER_COUNTS = re.compile(r"((num|n)_)?((hidden|encoder|decoder)_)?layers?|depth")

@@ -13,7 +13,7 @@ import transformers
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.models.auto import modeling_auto
 
-from compilebench.errors import UserError, unknown
+from compilebench.catalog.api import UserError, unknown
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")

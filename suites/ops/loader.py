@@ -3,10 +3,7 @@
 import re
 from dataclasses import replace
 
-from compilebench.errors import UserError
-from compilebench.records.case import Case
-from compilebench.records.suite import Entry
-from compilebench.worker.state.workload import Workload
+from compilebench.catalog.api import Case, Entry, UserError, Workload
 from compilebench_suites.network import refuse_pretrained
 from compilebench_suites.ops.operators import OPERATORS, Shape
 from compilebench_suites.ops.overhead import CALLS

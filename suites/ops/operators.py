@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from compilebench.worker.state.conditioning import condition
+from compilebench.catalog.api import condition
 
 Shape = tuple[int, ...]
 Draw = Callable[[Shape], tuple[Any, ...]]

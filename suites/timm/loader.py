@@ -4,10 +4,7 @@ import timm
 from timm.data import resolve_model_data_config
 from timm.layers import DropBlock2d, DropPath
 
-from compilebench.records.case import Case
-from compilebench.records.suite import Entry
-from compilebench.worker.state.conditioning import condition, switch_off_dropout
-from compilebench.worker.state.workload import Workload
+from compilebench.catalog.api import Case, Entry, Workload, condition, switch_off_dropout
 from compilebench_suites.samples import CALIBRATION_IMAGES, images
 
 

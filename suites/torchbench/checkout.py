@@ -6,13 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from compilebench.errors import UserError
-from compilebench.records.case import Case
-from compilebench.records.suite import Entry
-from compilebench.text import describe
-from compilebench.worker.state.inputs import held_by, rebuilt
-from compilebench.worker.state.tensors import Copier
-from compilebench.worker.state.workload import SkipError, Workload
+from compilebench.catalog.api import Case, Entry, SkipError, UserError, Workload, copied, describe
 from compilebench_suites.network import expose_faults
 from compilebench_suites.torchbench import confinement, settings
 
@@ -38,7 +32,7 @@ def load(case: Case, entry: Entry) -> Workload:
         raise
     workload = Workload.of(model, [inputs], benchmark.batch_size)
     if isinstance(model, nn.Module):
-        sample = rebuilt(inputs, Copier(), held_by(workload))  # the model may write to its inputs
+        sample = copied(inputs, workload)  # the model may write to its inputs
         expose_faults(model, sample, case.pretrained and _is_trained(model))
     return workload
 

@@ -6,9 +6,7 @@ import torch
 from torch import nn
 from torch.ao.quantization import QConfigMapping, get_default_qat_qconfig, quantize_fx
 
-from compilebench.records.case import Case
-from compilebench.records.suite import Entry
-from compilebench.worker.state.workload import SkipError, Workload
+from compilebench.catalog.api import Case, Entry, SkipError, Workload
 from compilebench_suites.torchbench import loader
 
 

@@ -5,9 +5,7 @@ from typing import Any
 from torchvision import models
 from torchvision.ops import StochasticDepth
 
-from compilebench.records.case import Case
-from compilebench.records.suite import Entry
-from compilebench.worker.state.workload import Workload
+from compilebench.catalog.api import Case, Entry, Workload
 from compilebench_suites.network import Network, square_images, workload_of
 
 

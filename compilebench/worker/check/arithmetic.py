@@ -1,4 +1,4 @@
-"""Two other ways to run a model's arithmetic: in more precision, and with slightly wrong operands."""
+"""Other ways to run a model's arithmetic: in more precision, and with slightly wrong operands."""
 
 import contextlib
 import itertools
@@ -6,13 +6,13 @@ import math
 import re
 from collections.abc import Iterator
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from compilebench.worker.check.policy import HALF, Policy
 from compilebench.worker.internals import TorchDispatchMode, tree_map_only, written_arguments
 
-HALF = (torch.float16, torch.bfloat16)
 FLOATS = (*HALF, torch.float32, torch.float64)
 CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds its whole batch at once
 LARGEST_UNFOLDED = 2**25  # elements. Beyond it, the channels are taken in halves
@@ -149,9 +149,10 @@ def _multiply_groups(
     return product
 
 
-def jitter_ulps(dtype: torch.dtype) -> int:
-    """Well beyond what rounding does, except in 16 bits, where one ulp is already near 1%."""
-    return 1 if dtype in HALF else 64
+class JitterOptions(NamedTuple):
+    seed: int
+    sign: int
+    basic_too: bool  # also move the operands of correctly rounded operators
 
 
 def _is_whole(value: Any) -> bool:
@@ -165,13 +166,14 @@ class Jitter(_Arithmetic):
     """Moves each operand of each inexact operator by a few ulps.
 
     Two runs with one seed and opposite signs bracket the plain run. Any ReLU, tie or threshold
-    that rounding could tip is then tipped in one of them. Exact operations are left exact, so
+    that rounding could flip is then flipped in one of them. Exact operations are left exact, so
     that a wrong tie-break or a wrong rounding of 0.5 is not excused.
     """
 
-    def __init__(self, seed: int, sign: int, basic_too: bool) -> None:
+    def __init__(self, options: JitterOptions, policy: Policy) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.settings = seed, sign, basic_too
+        seed, sign, basic_too = options
+        self._policy = policy
         self._generator = torch.Generator().manual_seed(seed)
         # Drawing a number for each element of each weight would take longer than the model does.
         moves = torch.empty(JITTER_PERIOD, dtype=torch.float32, device="cpu")
@@ -195,7 +197,7 @@ class Jitter(_Arithmetic):
     def _move(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided or tensor.is_nested:
             return tensor
-        reach = jitter_ulps(tensor.dtype) * torch.finfo(tensor.dtype).eps
+        reach = self._policy.jitter_for(tensor.dtype) * torch.finfo(tensor.dtype).eps
         start = int(torch.randint(JITTER_PERIOD, (), generator=self._generator, device="cpu"))
         count = tensor.numel()
         moves = self._moves[start : start + min(count, JITTER_PERIOD)].to(tensor.device, tensor.dtype)

@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from enum import StrEnum
 from typing import Any
 
 import torch
 
 from compilebench.records.case import Case
-from compilebench.records.result import NOT_APPLICABLE
+from compilebench.records.result import Skip
 from compilebench.worker.check.arithmetic import FLOATS
 from compilebench.worker.state import inputs
 from compilebench.worker.state.rewind import rewinding
@@ -17,17 +17,22 @@ from compilebench.worker.state.tensors import Copier
 from compilebench.worker.state.walk import tensors_in, walk
 from compilebench.worker.state.workload import CHECKED_CALLS, Call, SkipError, Workload
 
-# What a script adds to the user's calls. Eager may refuse any of them, and the case goes on without.
-FRESH_DATA = "fresh data"
-RESCALED_DATA = "rescaled data"
-INPUT_GRADIENTS = "inputs that require grad"
-WITHOUT_DYNAMO = "eager with Dynamo switched off"
+
+class Addition(StrEnum):
+    """What is added to the user's calls. Eager may refuse any of them, and the case then goes on without."""
+
+    FRESH_DATA = "fresh data"
+    RESCALED_DATA = "rescaled data"
+    BATCH_SIZES = "other batch sizes"
+    LENGTHS = "other sequence lengths"
+    INPUT_GRADIENTS = "inputs that require grad"
+    WITHOUT_DYNAMO = "eager with Dynamo switched off"
 
 
 @dataclass(frozen=True)
-class Script:
+class CallPlan:
     workload: Workload
-    origins: tuple[str | None, ...]  # for each call: the addition to give up if eager refuses it
+    additions: tuple[Addition | None, ...]  # for each call, the one to drop if eager refuses it
 
 
 def autocast_dtype(case: Case) -> torch.dtype | None:
@@ -52,7 +57,7 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
     copier = Copier(lambda dtype: cast if cast and dtype in FLOATS else dtype, device, case.channels_last)
     converts = cast or device or case.channels_last
     if case.channels_last and all(tensor.dim() != 4 for tensor in tensors):
-        raise SkipError(f"{NOT_APPLICABLE}: it has no 4-D weight or input to lay out channels-last")
+        raise SkipError("it has no 4-D weight or input to lay out channels-last", Skip.NOT_APPLICABLE)
     with rewinding(inputs.uncopied(workload), copier if converts else None):
         switched: set[torch.nn.Module] = set()
         for _, item in walk(workload.model):
@@ -74,36 +79,38 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
         yield replace(workload, calls=calls)
 
 
-def write_script(workload: Workload, case: Case, refused: frozenset[str]) -> Script:
+def plan_calls(workload: Workload, case: Case, refused: frozenset[Addition]) -> CallPlan:
     shared = inputs.held_by(workload)
     generator = torch.Generator().manual_seed(case.seed + 1)
     first = workload.calls[0]
-    calls: list[tuple[Call, str | None]] = [(call, None) for call in workload.calls]
-    if RESCALED_DATA in refused:
+    calls: list[tuple[Call, Addition | None]] = [(call, None) for call in workload.calls]
+    if Addition.RESCALED_DATA in refused:
         calls += [(inputs.rebuilt(first, Copier(), shared), None) for _ in range(CHECKED_CALLS - len(calls))]
-    elif FRESH_DATA in refused:
-        calls += [(inputs.rescaled(first, factor, shared), RESCALED_DATA) for factor in (0.9, 0.7)]
+    elif Addition.FRESH_DATA in refused:
+        calls += [(inputs.rescaled(first, factor, shared), Addition.RESCALED_DATA) for factor in (0.9, 0.7)]
     elif not workload.varied:
-        calls += [(inputs.redrawn(first, generator, shared), FRESH_DATA) for _ in range(CHECKED_CALLS - 1)]
-    if case.varies_shapes:
-        for sizes, resized in islice(
-            inputs.other_shapes(first, shared), 1 if case.dynamic_batch_only else None
-        ):
-            if sizes not in refused:
-                redraw = FRESH_DATA not in refused
-                calls += [
-                    (inputs.redrawn(call, generator, shared) if redraw else call, sizes) for call in resized
-                ]
+        calls += [
+            (inputs.redrawn(first, generator, shared), Addition.FRESH_DATA) for _ in range(CHECKED_CALLS - 1)
+        ]
+    for addition, varies, resize in (
+        (Addition.BATCH_SIZES, case.varies_shapes, inputs.other_batch_sizes),
+        (Addition.LENGTHS, case.dynamic and not case.dynamic_batch_only, inputs.other_lengths),
+    ):
+        for call in resize(first, shared) if varies and addition not in refused else ():
+            is_redrawn = Addition.FRESH_DATA not in refused
+            calls.append((inputs.redrawn(call, generator, shared) if is_redrawn else call, addition))
 
-    script = tuple(call for call, _ in calls)
-    origins = tuple(origin for _, origin in calls)
+    planned = tuple(call for call, _ in calls)
+    additions = tuple(addition for _, addition in calls)
     wanting = [
-        t for t in tensors_in(script) if t.is_floating_point() and not t.requires_grad and id(t) not in shared
+        t
+        for t in tensors_in(planned)
+        if t.is_floating_point() and not t.requires_grad and id(t) not in shared
     ]
-    if case.training and wanting and INPUT_GRADIENTS not in refused:
+    if case.training and wanting and Addition.INPUT_GRADIENTS not in refused:
         copier = Copier()
-        script = inputs.rebuilt(
-            script, lambda t: copier(t).requires_grad_(t.requires_grad or t.dtype in FLOATS), shared
+        planned = inputs.rebuilt(
+            planned, lambda t: copier(t).requires_grad_(t.requires_grad or t.dtype in FLOATS), shared
         )
-        origins = tuple(origin or INPUT_GRADIENTS for origin in origins)
-    return Script(replace(workload, calls=script), origins)
+        additions = tuple(addition or Addition.INPUT_GRADIENTS for addition in additions)
+    return CallPlan(replace(workload, calls=planned), additions)

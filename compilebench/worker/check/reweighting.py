@@ -1,75 +1,74 @@
-"""A second look at gradients that tipped ReLUs have made too noisy to show a fault.
+"""Checks a training step again on other weights, if ReLUs have made its gradients too noisy to show a fault.
 
-In a deep, freshly initialised network, rounding alone tips enough ReLUs to move every gradient by several
-percent. With the biases of its norms raised, next to none is near its kink. Weights are inputs of a
-compiled training step, so the same program runs on these.
+In a deep, freshly initialised network, rounding alone changes the sign of enough ReLU inputs to move every
+gradient by several percent. With the biases of its norms raised, next to none is near zero. Weights are
+inputs of a compiled training step, so the same compiled program runs on these.
 """
 
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import torch
 from torch import nn
 
 from compilebench.worker import internals
-from compilebench.worker.check.runner import CallError, Lanes
-from compilebench.worker.check.stages import Checker, Fits, Verdict
+from compilebench.worker.check.judge import Verdict
+from compilebench.worker.check.runner import CallError, Runner, first_eager_run
+from compilebench.worker.check.stages import Evidence, check
+from compilebench.worker.check.tolerances import Tolerances
 from compilebench.worker.compile.compilation import Compilation
 from compilebench.worker.shared_files import SharedFiles
 from compilebench.worker.state.rewind import rewinding
-from compilebench.worker.state.snapshot import Observation, Role
+from compilebench.worker.state.snapshot import Key, Role, Snapshot
 from compilebench.worker.state.tensors import Copier
 from compilebench.worker.state.walk import walk
 
-BLUNT = 0.01  # the sensitivity beyond which a second look is taken
-SHIFT = 4  # standard deviations
-CAUTION = 10  # on the limit, since these are not weights that anyone chose
-CALLS = 3  # at most
-FAILURES = 2  # are needed: a ReLU that still tips does so on one call
 
-
-class _CalmLanes(Lanes):
-    def _call(self, *args: Any) -> Observation:
-        """Without its ReLU, a bias has a gradient that cancels to nothing, so vectors are left out."""
-        return {
-            key: seen
-            for key, seen in super()._call(*args).items()
-            if key.role in (Role.OUTPUT, Role.INPUT)
-            or (key.role is Role.GRADIENT and seen.values is not None and seen.values.dim() > 1)
-        }
-
-
-def look_again(lanes: Lanes, verdict: Verdict, compilation: Compilation, fits: Fits) -> Verdict | None:
-    """The verdict on the calmed model, if that is a failure."""
-    model = lanes.workload.model
-    norms = [
-        item
-        for _, item in walk(model)
-        if isinstance(item, internals.BatchNorm | nn.GroupNorm) and item.bias is not None
-    ]
-    if not norms or (verdict.sensitivity or 0) < BLUNT or lanes.precision != torch.float32:
+def reweighted_failure(
+    evidence: Evidence, first: Verdict, compilation: Compilation
+) -> tuple[int, Verdict] | None:
+    """The number and verdict of a call that fails with raised biases. `first` is on the real weights."""
+    policy, case, workload = evidence.tolerances.policy, evidence.runner.case, evidence.runner.workload
+    # An export, another rank and a model that is built again for each run all have weights of their own.
+    shares_weights = not (case.ddp or compilation.is_export or evidence.runner.rebuild)
+    is_float32_training = case.training and evidence.eager.precision == torch.float32
+    if not shares_weights or not is_float32_training or not _is_noisy(first):
         return None
+    kinds = internals.BatchNorm | nn.GroupNorm
+    norms = [item for _, item in walk(workload.model) if isinstance(item, kinds) and item.bias is not None]
+    looser = Tolerances(replace(policy, limit=policy.reweighting_limit))
     failures = []
     with rewinding([norm.bias for norm in norms], Copier()):
         for norm in norms:
-            norm.bias.detach().add_(SHIFT * norm.weight.detach().abs())
-        for number, call in enumerate(lanes.workload.calls[:CALLS], 1):
-            alone = replace(lanes.workload, calls=(call,), varied=True)
+            norm.bias.detach().add_(policy.reweighting_shift * norm.weight.detach().abs())
+        for number, call in enumerate(workload.calls[: policy.reweighting_calls] if norms else (), 1):
+            alone = replace(workload, calls=(call,), varied=True)
             try:
-                checker = Checker(partial(_CalmLanes, lanes.case.static, alone, None), SharedFiles())
+                runner, eager, _ = first_eager_run(
+                    Runner(case.static, alone, policy=policy, is_judged=_is_judged)
+                )
             except CallError:  # eager refuses these weights
                 return None
-            checker.establish(fits)
-            checker.baseline.limit *= CAUTION
-            trace = checker.lanes.compiled(compilation)
-            found = checker.verdict(trace, f"call {number} with the norms' biases raised")
-            if found.wrong:
-                wrong = found.wrong.model_copy(update={"reweighted": True})
-                failures.append(replace(found, wrong=wrong, notes=verdict.notes))
-                if len(failures) == FAILURES:
+            other, _ = check(Evidence(runner, eager, looser, evidence.fits, SharedFiles()), [])
+            _, verdict = check(other, runner.record(eager, compilation=compilation))
+            if verdict.wrong:
+                failures.append((number, verdict))
+                if len(failures) == policy.reweighting_failures:
                     return failures[0]
-            # A look that a tipped ReLU has blunted too clears nothing.
-            elif (found.sensitivity or 0) < BLUNT or number - len(failures) > CALLS - FAILURES:
+            elif not _is_noisy(verdict):
+                break
+            # If a ReLU input changes sign in this run too, the result is too noisy to use, so try the next
+            # call, as long as enough are left to fail.
+            if len(failures) + policy.reweighting_calls - number < policy.reweighting_failures:
                 break
     return None
+
+
+def _is_noisy(verdict: Verdict) -> bool:
+    return (verdict.sensitivity.smallest_error or 0) >= verdict.tolerances.policy.reweighting_sensitivity
+
+
+def _is_judged(key: Key, snapshot: Snapshot) -> bool:
+    """Without its ReLU, a bias has a gradient that cancels to nothing, so vectors are left out."""
+    if key.role is Role.GRADIENT:
+        return snapshot.values is not None and snapshot.values.dim() > 1
+    return key.role in (Role.OUTPUT, Role.INPUT)

@@ -1,266 +1,334 @@
-"""A lane is one run through a case's calls, from the same state and seed as every other lane."""
+"""Runs a case's calls, always from the same state and seed, and records all that a caller could see."""
 
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from compilebench.errors import UserError
 from compilebench.records.case import Case
-from compilebench.records.hooks import Hook
 from compilebench.text import describe
 from compilebench.worker import devices, internals
-from compilebench.worker.check.arithmetic import FLOATS, Jitter, Tf32, Wider, widened
-from compilebench.worker.check.calls import WITHOUT_DYNAMO, autocast_dtype, autocasting, write_script
-from compilebench.worker.check.training import UpstreamGradients, step_rate, trainable
-from compilebench.worker.compile.backends import Backend
-from compilebench.worker.compile.compilation import Compilation, Own
+from compilebench.worker.check import calls, training
+from compilebench.worker.check.arithmetic import FLOATS, Jitter, JitterOptions, Tf32, Wider, widened
+from compilebench.worker.check.calls import Addition
+from compilebench.worker.check.policy import POLICY, Policy
+from compilebench.worker.check.trace import EagerRun, Step, Trace
+from compilebench.worker.compile.compilation import Compilation
 from compilebench.worker.internals import dynamo
 from compilebench.worker.perf import allocator
 from compilebench.worker.state import inputs, snapshot
 from compilebench.worker.state.rewind import rewinding
-from compilebench.worker.state.snapshot import Found, Key, Observation, Role, Snapshot
+from compilebench.worker.state.snapshot import Found, Key, Observation, Role, Snapshot, observe
 from compilebench.worker.state.tensors import Copier, storage_bytes
 from compilebench.worker.state.walk import tensors_in
 from compilebench.worker.state.workload import Call, Workload
 
-LARGE_WEIGHTS = 2e8  # bytes
+LARGE_WEIGHTS = 2e8  # bytes, beyond which the heap is trimmed between runs
 
-Trace = list[Observation]  # one a call
+R = TypeVar("R", bound="Runner")
 Context = Callable[[], AbstractContextManager[Any]]
-Rebuild = Callable[[], AbstractContextManager[Workload]]
 
 
 class CallError(Exception):
-    """The model raised `cause`."""
+    """The model raised `cause` on the call with this index."""
 
-    def __init__(self, index: int, cause: BaseException) -> None:
+    def __init__(self, index: int, cause: BaseException, compiled: bool = False) -> None:
         super().__init__(describe(cause))
         self.index = index
         self.cause = cause
-
-
-class _MatrixSparingCopier(Copier):
-    def data(self, tensor: torch.Tensor) -> torch.Tensor:
-        is_matrix = isinstance(tensor, torch.nn.Parameter) and tensor.dim() > 1
-        return Copier().data(tensor) if is_matrix else super().data(tensor)
+        self.compiled = compiled
 
 
 @dataclass(frozen=True)
-class Way:
-    """How a lane runs the model."""
+class RunOptions:
+    """How a run differs from the first eager one."""
 
-    copier: Copier = field(default_factory=Copier)
-    forward: Context = nullcontext  # around each forward pass
-    around: Context = nullcontext  # around each forward pass with its backward pass
-    autocast: bool = True
-    compilation: Compilation | None = None
-    only: list[set[Key]] | None = None  # for each call, all that is worth writing down
-
-    def wanted(self, found: Found, call: int) -> Found:
-        only = self.only
-        return found if only is None else {key: item for key, item in found.items() if key in only[call]}
+    calls: int | None = None  # only this many
+    widened_to: torch.dtype | None = None
+    widens_lazily: bool = False  # each weight matrix is widened only while an operator uses it
+    jitter: JitterOptions | None = None
+    tf32: tuple[str, ...] = ()  # the operators whose operands are cut to ten bits
 
 
-class Lanes:
-    def __init__(
-        self, case: Case, workload: Workload, rebuild: Rebuild | None, refused: frozenset[str]
-    ) -> None:
-        """`rebuild` is for a model that cannot be rewound. Then `workload` is only looked at, never run."""
-        self.case = case
-        self.refused = refused
-        self.script = write_script(workload, case, refused)
-        self.workload = self.script.workload
-        self.upstream = UpstreamGradients(case.seed)
-        self.drew_random_numbers = False
-        self.own_backends: set[str] = set()  # of the compiled functions that the model itself calls
-        self.weight_bytes = storage_bytes(tensors_in(workload.model))
-        self._rebuild = rebuild
-        self._state = snapshot.observe(snapshot.find_state(workload.model), copy=False)
-        self._inputs = [
-            snapshot.observe(snapshot.find_inputs(call), copy=False) for call in self.workload.calls
-        ]
-        self._rate: float | None = None
-        self._stepped: Observation = {}
+PLAIN = RunOptions()
+
+
+class Recording(NamedTuple):
+    trace: Trace
+    step: Step | None
+    has_kinks: bool
+    drew_random_numbers: bool
+
+
+class Contexts(NamedTuple):
+    """What a run puts around each forward and each backward pass."""
+
+    forward: tuple[Context, ...] = ()
+    backward: tuple[Context, ...] = ()
+    compiled: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Runner:
+    case: Case
+    given: Workload
+    # For a model that cannot be rewound. Then `given` is only looked at, and each run builds its own.
+    rebuild: Callable[[], AbstractContextManager[Workload]] | None = None
+    refused: frozenset[Addition] = frozenset()  # by eager
+    policy: Policy = POLICY
+    is_judged: Callable[[Key, Snapshot], bool] | None = None  # by default, everything is
+
+    @cached_property
+    def plan(self) -> calls.CallPlan:
+        return calls.plan_calls(self.given, self.case, self.refused)
+
+    @property
+    def workload(self) -> Workload:
+        return self.plan.workload
+
+    @cached_property
+    def upstream(self) -> training.UpstreamGradients:
+        return training.UpstreamGradients(self.case.seed)
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return storage_bytes(tensors_in(self.given.model))
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """The floating-point type that most of the weights and inputs have."""
         sizes: Counter[torch.dtype] = Counter()
-        for tensor in tensors_in((workload.model, workload.calls[0])):
+        for tensor in tensors_in((self.given.model, self.given.calls[0])):
             if tensor.dtype.to_real() in FLOATS and not torch.nn.parameter.is_lazy(tensor):
                 sizes[tensor.dtype.to_real()] += tensor.numel()
-        self.dtype = max(sizes, key=sizes.__getitem__, default=torch.float32)
-        self.precision = autocast_dtype(case) or self.dtype
+        return max(sizes, key=sizes.__getitem__, default=torch.float32)
 
-    def eager(self) -> Trace:
-        with dynamo.noting_backends(self.own_backends):
-            return self._run(Way())
-
-    def compilation(
-        self, backend: Backend, clock: Callable[[], float], broken: frozenset[Hook]
-    ) -> Compilation:
-        """Once eager has run, and so has shown whether the model compiles anything itself."""
-        own: Own = "none" if not self.own_backends else "kept" if self.case.as_written else "replaced"
-        return Compilation(backend, clock, self.case.fullgraph, own, broken)
-
-    def compiled(self, compilation: Compilation, calls: int | None = None) -> Trace:
-        return self._run(
-            Way(forward=compilation.forward, around=compilation.metered, compilation=compilation), calls
+    def record_eager(self) -> EagerRun:
+        backends: set[str] = set()
+        with dynamo.noting_backends(backends):
+            found = self.run(None, PLAIN, None, nullcontext)
+        return EagerRun(
+            trace=found.trace,
+            changed=self.changed(found.trace, found.step),
+            precision=calls.autocast_dtype(self.case) or self.dtype,
+            step=found.step,
+            has_data=inputs.has_data(self.workload.calls[0]),
+            has_other_data=Addition.RESCALED_DATA not in self.refused,
+            has_kinks=found.has_kinks,
+            drew_random_numbers=found.drew_random_numbers,
+            own_backends=frozenset(backends),
         )
 
-    def wider(
-        self, wide: torch.dtype, eager: Trace, calls: int | None, lean: bool, watch: Context = nullcontext
+    def record(
+        self,
+        eager: EagerRun,
+        options: RunOptions = PLAIN,
+        compilation: Compilation | None = None,
+        watch: Context = nullcontext,
     ) -> Trace:
-        """A `lean` lane leaves weight matrices narrow, and each is widened only while an operator uses it."""
-        copier = (_MatrixSparingCopier if lean else Copier)(lambda dtype: widened(dtype, wide))
-        mode = Wider(wide, self.dtype)
-        way = Way(copier, forward=watch, around=mode.as_default, autocast=False, only=self.changed(eager))
-        return self._run(way, calls)
+        """Any run after the first. `watch` is put around each forward pass."""
+        return self.run(eager, options, compilation, watch).trace
 
-    def jittered(self, jitter: Jitter, eager: Trace) -> Trace:
-        return self._run(Way(forward=lambda: jitter, only=self.changed(eager)))
-
-    def in_tf32(self, operators: tuple[str, ...], eager: Trace) -> Trace:
-        return self._run(Way(around=lambda: Tf32(operators), only=self.changed(eager)))
-
-    def changed(self, trace: Trace) -> list[set[Key]]:
+    def changed(self, trace: Trace, step: Step | None) -> list[set[Key]]:
         """For each call, what it produced or altered."""
+        stepped = step.parameters if step else {}
         return [
             {
                 key
-                for key, seen in observation.items()
+                for key, found in observation.items()
                 if key.role not in (Role.EARLIER, Role.ALIAS)
-                and all(seen is not start.get(key) for start in (self._state, self._stepped, given))
+                and found is not before.get(key)
+                and found is not stepped.get(key)
             }
-            for observation, given in zip(trace, self._inputs, strict=False)
+            for observation, before in zip(trace, self._before, strict=False)
         ]
+
+    def run(
+        self, eager: EagerRun | None, options: RunOptions, compilation: Compilation | None, watch: Context
+    ) -> Recording:
+        # A run with other arithmetic only shows how noisy eager's results are, so it records only those.
+        only = eager.changed if eager and (options.widened_to or options.jitter or options.tf32) else None
+        contexts, step, has_kinks = (
+            self._contexts(options, compilation, watch),
+            eager.step if eager else None,
+            False,
+        )
+        before, trace = self._before, Trace()
+        held: dict[Key, tuple[object, Snapshot]] = {}
+        if self.weight_bytes > LARGE_WEIGHTS:
+            allocator.release()
+        with self.stance(contexts.compiled), self.open(_copier(options), contexts.compiled) as workload:
+            function = compilation.wrap(self.program(workload)) if compilation else workload.model
+            rng = devices.rng_state()
+            for index, call in enumerate(workload.calls[: options.calls]):
+                wanted = only[index] if only else None
+                outputs, observation = self.forward_and_backward(function, call, index, contexts, wanted)
+                state = snapshot.find_state(workload.model)
+                reachable = {**snapshot.find_inputs(call), **state}
+                observation |= observe(
+                    _among(reachable, wanted), before[index] | (step.parameters if step and index else {})
+                )
+                if wanted is None:
+                    observation |= snapshot.aliases(outputs, reachable.items())
+                    observation |= _earlier_outputs(outputs, observation, index, held)
+                if self.case.training:
+                    has_kinks |= not eager and not index and training.has_kinks(outputs)
+                    leaves = training.trainable(reachable)
+                    observation |= observe(training.gradients(leaves))
+                    if not index:
+                        step, stepped = training.take_step(state, step, self.policy.step_size)
+                        observation |= stepped
+                    for leaf in leaves.values():
+                        leaf.grad = None
+                trace.append(
+                    {k: v for k, v in observation.items() if self.is_judged(k, v)}
+                    if self.is_judged
+                    else observation
+                )
+            return Recording(trace, step, has_kinks, devices.rng_state() != rng)
+
+    def forward_and_backward(
+        self,
+        function: Callable[..., Any],
+        call: Call,
+        index: int,
+        contexts: Contexts,
+        wanted: set[Key] | None,
+    ) -> tuple[Found, Observation]:
+        """Returns the outputs, and what they were between the two passes. Inference has only the first."""
+        with _within(contexts.forward, index, contexts.compiled):
+            result = function(*call.args, **call.kwargs)
+        outputs = snapshot.find_outputs(result)
+        observation = observe(_among(outputs, wanted))
+        if self.case.training:
+            with _within(contexts.backward, index, contexts.compiled):
+                if not self.upstream.backward(outputs, index) and not contexts.compiled:
+                    raise UserError("no output requires grad, so there is nothing to train")
+        return outputs, observation
 
     @contextlib.contextmanager
     def open(self, copier: Copier, compiled: bool) -> Iterator[Workload]:
         """The model and calls as they were at the start, for the body to use up."""
         with contextlib.ExitStack() as stack:
             workload = self.workload
-            if self._rebuild:
-                workload = write_script(
-                    stack.enter_context(self._rebuild()), self.case, self.refused
+            if self.rebuild:
+                workload = calls.plan_calls(
+                    stack.enter_context(self.rebuild()), self.case, self.refused
                 ).workload
-            calls = inputs.rebuilt(workload.calls, copier, inputs.held_by(workload))
+            copies = self.in_order(inputs.rebuilt(workload.calls, copier, inputs.held_by(workload)))
             if compiled and self.case.varies_shapes:
-                inputs.mark_varying_dimensions(calls)
+                inputs.mark_varying_dimensions(copies)
             stack.enter_context(rewinding(inputs.uncopied(workload), copier))
             stack.enter_context(torch.set_grad_enabled(self.case.training))
             devices.seed_everything(self.case.seed)
-            yield Workload(workload.model, calls)
+            yield Workload(workload.model, copies)
+
+    def in_order(self, planned: tuple[Call, ...]) -> tuple[Call, ...]:
+        return planned
 
     def program(self, workload: Workload) -> Workload:
         """What is compiled and timed."""
         return workload
 
     def step_under(self, mode: AbstractContextManager[Any]) -> None:
-        """The first call, eagerly, with nothing written down."""
+        """Make the first call eagerly in this process alone, and record nothing."""
+        contexts = self._contexts(PLAIN, None, nullcontext)
         with self.stance(compiled=False), self.open(Copier(), compiled=False) as workload, mode:
-            Lanes._pass(self, Way(only=[set()]), workload.model, workload.calls[0], 0)
+            Runner.forward_and_backward(self, workload.model, workload.calls[0], 0, contexts, set())
 
     def stance(self, compiled: bool) -> AbstractContextManager[Any]:
         """A model may hold compiled parts of its own, and eager must not run them compiled."""
-        settings: dict[str, Any] = {}
-        if not compiled:
-            settings = (
-                {"force_backend": "eager"} if WITHOUT_DYNAMO in self.refused else {"stance": "force_eager"}
-            )
-        stance: AbstractContextManager[Any] = torch.compiler.set_stance(**settings)
+        needs_dynamo = Addition.WITHOUT_DYNAMO in self.refused
+        eager: dict[str, Any] = {"force_backend": "eager"} if needs_dynamo else {"stance": "force_eager"}
+        stance: AbstractContextManager[Any] = torch.compiler.set_stance(**({} if compiled else eager))
         return stance
 
-    def _run(self, way: Way, count: int | None = None) -> Trace:
-        compiled = way.compilation is not None
-        if self.weight_bytes > LARGE_WEIGHTS:
-            allocator.release()
-        with self.stance(compiled), self.open(way.copier, compiled) as workload:
-            function = way.compilation.wrap(self.program(workload)) if way.compilation else workload.model
-            rng = devices.rng_state()
-            trace: Trace = []
-            held: dict[Key, tuple[object, Snapshot]] = {}
-            for index, call in enumerate(workload.calls[:count]):
-                trace.append(self._call(way, workload.model, function, call, index, held))
-            self.drew_random_numbers |= devices.rng_state() != rng
-        return trace
+    @cached_property
+    def _before(self) -> list[Observation]:
+        """For each call, its inputs and the model's state at the start."""
+        state = observe(snapshot.find_state(self.given.model), copy=False)
+        return [
+            observe(snapshot.find_inputs(call), copy=False) | state
+            for call in self.in_order(self.workload.calls)
+        ]
 
-    def _call(
-        self,
-        way: Way,
-        model: object,
-        function: Callable[..., Any],
-        call: Call,
-        index: int,
-        held: dict[Key, tuple[object, Snapshot]],
-    ) -> Observation:
-        outputs, observation = self._pass(way, function, call, index)
-        state = snapshot.find_state(model)
-        reachable = {**snapshot.find_inputs(call), **state}
-        before = {**self._inputs[index], **self._state, **(self._stepped if index else {})}
-        observation |= snapshot.observe(way.wanted(reachable, index), before)
-        if way.only is None:
-            observation |= snapshot.aliases(outputs, reachable.items())
-            if internals.cuda_graphs_in_use():  # they overwrite earlier outputs by design
-                held.clear()
-            for key, item in outputs.items():
-                if isinstance(item, torch.Tensor | np.ndarray):
-                    held[Key(Role.EARLIER, f"{key.name} of call {index + 1}")] = item, observation[key]
-            for key, (item, then) in held.items():
-                observation[key] = Snapshot(
-                    "intact" if snapshot.same(then, snapshot.see(item)) else "overwritten"
-                )
-        if self.case.training:
-            leaves = trainable(reachable)
-            gradients = {
-                Key(Role.GRADIENT, f"gradient of {key.name}"): leaf.grad for key, leaf in leaves.items()
-            }
-            observation |= snapshot.observe(gradients)
-            if index == 0:
-                observation |= self._step(state)
-            for leaf in leaves.values():
-                leaf.grad = None
-        return observation
+    def _contexts(self, options: RunOptions, compilation: Compilation | None, watch: Context) -> Contexts:
+        def autocast() -> AbstractContextManager[Any]:
+            return calls.autocasting(self.case)
 
-    def _pass(
-        self, way: Way, function: Callable[..., Any], call: Call, index: int
-    ) -> tuple[Found, Observation]:
-        """Forward and, in training, backward. Returns the outputs, and what they were between the two."""
+        if compilation:
+            forward = compilation.metered, autocast, compilation.forward
+            return Contexts(forward, (compilation.metered, compilation.backward), compiled=True)
+        if options.widened_to:
+            wider = Wider(options.widened_to, self.dtype).as_default
+            return Contexts((wider, watch), (wider,))
+        if options.jitter:
+            jitter = Jitter(options.jitter, self.policy)
+            return Contexts((autocast, lambda: jitter))
+        tf32 = (lambda: Tf32(options.tf32),) if options.tf32 else ()
+        return Contexts((*tf32, autocast), tf32)
+
+
+def first_eager_run(runner: R) -> tuple[R, EagerRun, tuple[str, ...]]:
+    """Drop each addition to the user's calls that eager refuses, with a note. Their own calls must run."""
+    notes: list[str] = []
+    while True:
         try:
-            with way.around(), autocasting(self.case) if way.autocast else nullcontext(), way.forward():
-                result = function(*call.args, **call.kwargs)
-        except (Exception, SystemExit) as error:
-            raise CallError(index, error) from error
-        outputs = snapshot.find_outputs(result)
-        observation = snapshot.observe(way.wanted(outputs, index))
-        if self.case.training:
-            try:
-                with way.around(), way.compilation.backward() if way.compilation else nullcontext():
-                    if not self.upstream.backward(outputs, index) and not way.compilation:
-                        raise UserError("no output requires grad, so there is nothing to train")
-            except (Exception, SystemExit) as error:
-                raise CallError(index, error) from error
-        return outputs, observation
+            return runner, runner.record_eager(), tuple(notes)
+        except CallError as error:
+            addition = runner.plan.additions[error.index]
+            if Addition.WITHOUT_DYNAMO not in runner.refused and internals.needs_dynamo(error.cause):
+                addition = Addition.WITHOUT_DYNAMO
+            if addition is None or devices.is_out_of_memory(error.cause):
+                raise
+            runner = replace(runner, refused=runner.refused | {addition})
+            notes.append(f"not checked on {addition}: eager raised {error}")
 
-    @torch.no_grad()
-    def _step(self, state: Found) -> Observation:
-        """Take an SGD step, then go on from the first lane's parameters.
 
-        Left with their own, lanes would drift apart and later calls would compare different models.
-        """
-        parameters = trainable(state)
-        if not parameters:
-            return {}
-        if self._rate is None:
-            self._rate = step_rate(list(parameters.values()))
-        torch.optim.SGD(parameters.values(), lr=self._rate).step()
-        stepped = snapshot.observe(parameters)
-        self._stepped = self._stepped or stepped
-        for key, parameter in parameters.items():
-            if key in self._stepped and (values := self._stepped[key].values) is not None:
-                (torch.view_as_real(parameter) if parameter.is_complex() else parameter).copy_(values)
-        return {
-            Key(Role.STEPPED, f"{key.name} after an optimizer step"): seen for key, seen in stepped.items()
-        }
+class _LazilyWideningCopier(Copier):
+    def data(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_matrix = isinstance(tensor, torch.nn.Parameter) and tensor.dim() > 1
+        return Copier().data(tensor) if is_matrix else super().data(tensor)
+
+
+def _copier(options: RunOptions) -> Copier:
+    if not (wide := options.widened_to):
+        return Copier()
+    return (_LazilyWideningCopier if options.widens_lazily else Copier)(lambda dtype: widened(dtype, wide))
+
+
+@contextlib.contextmanager
+def _within(contexts: tuple[Context, ...], index: int, compiled: bool) -> Iterator[None]:
+    try:
+        with contextlib.ExitStack() as stack:
+            for context in contexts:
+                stack.enter_context(context())
+            yield
+    except (Exception, SystemExit) as error:
+        raise CallError(index, error, compiled) from error
+
+
+def _among(found: Found, wanted: set[Key] | None) -> Found:
+    return found if wanted is None else {key: item for key, item in found.items() if key in wanted}
+
+
+def _earlier_outputs(
+    outputs: Found, observation: Observation, index: int, held: dict[Key, tuple[object, Snapshot]]
+) -> Observation:
+    """Add this call's outputs to `held`, and say of each one there whether it is still as it was returned."""
+    if internals.cuda_graphs_in_use():  # they overwrite earlier outputs by design
+        held.clear()
+    for key, item in outputs.items():
+        if isinstance(item, torch.Tensor | np.ndarray):
+            held[Key(Role.EARLIER, f"{key.name} of call {index + 1}")] = item, observation[key]
+    return {
+        key: Snapshot("intact" if snapshot.same(then, snapshot.take(item)) else "overwritten")
+        for key, (item, then) in held.items()
+    }

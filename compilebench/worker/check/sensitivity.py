@@ -2,107 +2,87 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from compilebench.worker.check.tolerances import Baseline, Judgement
+from compilebench.worker.check.difference import Significance, difference
+from compilebench.worker.check.tolerances import Tolerances
+from compilebench.worker.check.trace import EagerRun
 from compilebench.worker.state.snapshot import Key, Observation, Role
-
-BLIND_GRADIENTS = 0.1  # the share of gradients that may be too noisy to check
 
 
 @dataclass(frozen=True)
-class Power:
-    sensitivity: float | None
-    blind_because: str = ""
-    noisy_outputs: tuple[str, ...] = ()
-    noisy: tuple[str, ...] = ()  # anything else for which zeros would have passed, on some call
+class Sensitivity:
+    smallest_error: float | None  # that would fail, relative to the least sensitive output or gradient
+    why_inconclusive: str
+    has_noisy_output: bool  # for which all zeros would have passed
+    noisy: frozenset[str]  # everything for which all zeros would have passed on some call
 
 
-def assess(baseline: Baseline, has_data: bool, varied: bool) -> Power:
-    """`varied` is false if eager accepted no data but the user's own."""
-    evidence = _evidence(baseline)
-    gradients = {key for keys in baseline.changed for key in keys if key.role is Role.GRADIENT}
-    caught = {key: _sensitivity(baseline, key) for key in evidence | gradients}
-    graded = {key: value for key, value in caught.items() if value is not None}
-    noisy_outputs, noisy_gradients = (
-        tuple(sorted(key.name for key in keys if graded.get(key, 0) >= 1)) for keys in (evidence, gradients)
-    )
-    usable = [value for key, value in graded.items() if value < 1 or key in evidence]
+def sensitivity(eager: EagerRun, tolerances: Tolerances) -> Sensitivity:
+    by_key: dict[Key, float] = {}  # on the call that shows most. What is zero on every call is left out
+    noisy = set()
+    for call, key in eager.changed_places():
+        if (error := _smallest_error(eager, tolerances, call, key)) is not None:
+            by_key[key] = min(error, by_key.get(key, math.inf))
+            if error >= 1 and (call, key) not in tolerances.ties:
+                noisy.add(f"{key.name} on call {call + 1}")
+    results = _results(eager)
+    outputs = {key: error for key, error in by_key.items() if key in results}
+    gradients = [error for key, error in by_key.items() if key.role is Role.GRADIENT]
+    noisy_outputs = sorted(key.name for key, error in outputs.items() if error >= 1)
+    noisy_gradients = sum(error >= 1 for error in gradients)
 
     if noisy_outputs:
-        blind = f"eager's own error in {noisy_outputs[0]} is so large that all zeros would have passed"
-    elif not evidence & graded.keys():
-        seen = (observation[key] for observation in baseline.eager for key in evidence & observation.keys())
-        if all(each.values is None or each.values.isfinite().all() for each in seen):
-            blind = "there is no output but zeros, so all zeros would have passed"
+        why = f"eager's own error in {noisy_outputs[0]} is so large that all zeros would have passed"
+    elif not outputs:
+        values = (seen[key].values for seen in eager.trace for key in results & seen.keys())
+        if all(each is None or each.isfinite().all() for each in values):
+            why = "there is no output but zeros, so all zeros would have passed"
         else:
-            blind = "eager's own output is NaN or infinite wherever it is not zero, so no value was checked"
-    elif has_data and not _tells_calls_apart(baseline, evidence, any_shape=not varied):
-        cause = (
-            "the output hardly depends on the input"
-            if varied
-            else "eager took no other data (give later_inputs)"
-        )
-        blind = f"{cause}, so another input's output would have passed"
-    elif len(noisy_gradients) > BLIND_GRADIENTS * len(gradients & graded.keys()):
-        blind = (
-            f"eager's own error is so large that zeros would have passed for {len(noisy_gradients)} gradients"
-        )
+            why = "eager's own output is NaN or infinite wherever it is not zero, so no value was checked"
+    elif eager.has_data and not _tells_calls_apart(eager, tolerances, results):
+        if eager.has_other_data:
+            why = "the output hardly depends on the input, so another input's output would have passed"
+        else:
+            why = "eager took no other data (give later_inputs), so another input's output would have passed"
+    elif noisy_gradients > tolerances.policy.noisy_gradients * len(gradients):
+        why = f"eager's own error is so large that zeros would have passed for {noisy_gradients} gradients"
     else:
-        blind = ""
-    return Power(max(usable, default=None), blind, noisy_outputs, tuple(_noisy(baseline)))
+        why = ""
+    smallest = max([*outputs.values(), *(error for error in gradients if error < 1)], default=None)
+    return Sensitivity(smallest, why, bool(noisy_outputs), frozenset(noisy))
 
 
-def _noisy(baseline: Baseline) -> Iterator[str]:
-    for call, keys in enumerate(baseline.changed):
-        for key in keys:
-            yardstick = baseline.yardstick((call, key))
-            if yardstick and not yardstick.is_zero() and baseline.limit * yardstick.resolution() >= 1:
-                yield f"{key.name} on call {call + 1}"
-
-
-def _evidence(baseline: Baseline) -> set[Key]:
+def _results(eager: EagerRun) -> set[Key]:
     """The outputs or, for a model that works in place and returns none, what it changed."""
-    results = {
-        key
-        for observation, keys in zip(baseline.eager, baseline.changed, strict=True)
-        for key in keys
-        if observation[key].values is not None or observation[key].scalar
-    }
-    outputs = {key for key in results if key.role is Role.OUTPUT}
-    return outputs or {key for key in results if key.role in (Role.INPUT, Role.STATE)}
+    snapshots = ((key, eager.trace[call][key]) for call, key in eager.changed_places())
+    keys = {key for key, snapshot in snapshots if snapshot.values is not None or snapshot.scalar}
+    outputs = {key for key in keys if key.role is Role.OUTPUT}
+    return outputs or {key for key in keys if key.role in (Role.INPUT, Role.STATE)}
 
 
-def _sensitivity(baseline: Baseline, key: Key) -> float | None:
-    """On the call that shows most. None for what is zero on every call; 0 for what is compared exactly."""
-    best = math.inf
-    shown = False
-    for call, keys in enumerate(baseline.changed):
-        if key not in keys:
-            continue
-        seen = baseline.eager[call][key]
-        if yardstick := baseline.yardstick((call, key)):
-            if not yardstick.is_zero():
-                shown, best = True, min(best, baseline.limit * yardstick.resolution())
-        elif seen.scalar or (seen.values is not None and seen.values.any()):
-            shown, best = True, min(best, 1.0 if baseline.mostly_ties((call, key)) else 0.0)
-    return best if shown else None
+def _smallest_error(eager: EagerRun, tolerances: Tolerances, call: int, key: Key) -> float | None:
+    """None for zeros, and 0 for what is compared exactly."""
+    if tolerance := tolerances.at(eager, (call, key)):
+        limit = tolerances.policy.limit_for(eager.precision)
+        return None if tolerance.is_zero() else limit * tolerance.resolution()
+    snapshot, ties = eager.trace[call][key], tolerances.ties.get((call, key))
+    if not snapshot.scalar and (snapshot.values is None or not snapshot.values.any()):
+        return None
+    is_mostly_ties = ties and ties.mask.numel() > 1 and 2 * int(ties.mask.sum()) > ties.mask.numel()
+    return 1.0 if is_mostly_ties else 0.0
 
 
-def _tells_calls_apart(baseline: Baseline, evidence: set[Key], any_shape: bool) -> bool:
-    for (call, ours), (_, theirs) in itertools.permutations(enumerate(baseline.eager), 2):
+def _tells_calls_apart(eager: EagerRun, tolerances: Tolerances, results: set[Key]) -> bool:
+    for (call, ours), (_, theirs) in itertools.permutations(enumerate(eager.trace), 2):
         # That the output for another shape would not have passed says nothing about the values.
-        if any_shape or _input_forms(ours) == _input_forms(theirs):
-            judgement = Judgement()
-            for key in evidence:
-                baseline.compare((call, key), ours.get(key), theirs.get(key), judgement)
-                if judgement.differences:
-                    return True
+        if not eager.has_other_data or _input_forms(ours) == _input_forms(theirs):
+            found = (difference(theirs.get(key), (call, key), eager, tolerances) for key in results)
+            if any(each and each.significance is Significance.WRONG for each in found):
+                return True
     return False
 
 
 def _input_forms(observation: Observation) -> list[str]:
-    return [
-        seen.form for key, seen in observation.items() if key.role is Role.INPUT and seen.values is not None
-    ]
+    inputs = (snapshot for key, snapshot in observation.items() if key.role is Role.INPUT)
+    return [snapshot.form for snapshot in inputs if snapshot.values is not None]

@@ -1,232 +1,212 @@
-"""Gathers the evidence for a verdict, and no more of it than the verdict needs."""
+"""The evidence about eager's own error, in the order in which it is gathered, and only while it is needed.
+
+To add a kind of evidence, write its two functions and put a `Stage` in `STAGES`.
+"""
 
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import torch
-from torch import nn
 
-from compilebench.records.result import Mismatch, Status
 from compilebench.text import describe
-from compilebench.worker.check.arithmetic import HALF, Jitter
-from compilebench.worker.check.calls import RESCALED_DATA, WITHOUT_DYNAMO
-from compilebench.worker.check.fingerprint import digest
-from compilebench.worker.check.runner import CallError, Context, Lanes, Trace
-from compilebench.worker.check.sensitivity import Power, assess
-from compilebench.worker.check.tolerances import Baseline, Difference, Judgement
-from compilebench.worker.devices import is_out_of_memory, tf32_operators
-from compilebench.worker.internals import needs_dynamo
+from compilebench.worker.check.arithmetic import JitterOptions
+from compilebench.worker.check.judge import Verdict, judge
+from compilebench.worker.check.policy import HALF
+from compilebench.worker.check.runner import CallError, Context, Runner, RunOptions
+from compilebench.worker.check.sensitivity import sensitivity
+from compilebench.worker.check.tolerances import NoiseRun, Tolerances, tolerances, widened
+from compilebench.worker.check.trace import EagerRun, Trace
+from compilebench.worker.devices import tf32_operators
 from compilebench.worker.shared_files import SharedFiles
-from compilebench.worker.state.inputs import has_data
-from compilebench.worker.state.snapshot import Role
-from compilebench.worker.state.walk import walk
-
-JITTER_ROUNDS = 3  # before a difference is called a fault
-SUSPICIOUS_ULPS = 1e4  # a check this blunt suggests that eager is not deterministic
-# Within both of these, the later calls' references could not turn a pass into anything else.
-PLAIN_ULPS = 1e3
-PLAIN_RATIO = 3
-# Where these tip, gradients are noisy by chance, and one call says little of the next.
-KINKED = (nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid, nn.MaxPool2d)
-SLACK = 1.25  # on the memory that a wider run takes, for the comparison
+from compilebench.worker.state.snapshot import Role, same
 
 T = TypeVar("T")
-# Whether these bytes can be had, plus this multiple of the rest used so far.
-Fits = Callable[[int, float], bool]
+
+EAGER = "eager"  # as the reference, where nothing wider can be had
+Fits = Callable[[int, float], bool]  # true if `weights + growth * activations` bytes fit in the memory limit
 
 
-@dataclass(frozen=True)
-class Verdict:
-    status: Status
-    reason: str
-    error_ratio: float
-    sensitivity: float | None
-    notes: tuple[str, ...]
-    wrong: Mismatch | None
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What is known of one workload so far, and the means to learn more."""
+
+    runner: Runner
+    eager: EagerRun
+    tolerances: Tolerances
+    fits: Fits
+    references: SharedFiles
+    watch: Context = nullcontext  # around the forward pass of the first call's reference
+    reference: str = EAGER
+    notes: tuple[str, ...] = ()
+    stages: tuple[str, ...] = ()  # that have been gathered
+    can_jitter: bool = True
+
+    def once(self, name: str, compute: Callable[[], T]) -> T:
+        """What another case or sweep computed is used only if its eager run gave the very same bits."""
+        return self.references.once(f"{name} {self.eager.digest}", compute) if self.references else compute()
+
+    def with_noise(self, run: NoiseRun) -> "Evidence":
+        return replace(self, tolerances=widened(self.eager, self.tolerances, run))
+
+    def with_note(self, note: str) -> "Evidence":
+        return replace(self, notes=(*self.notes, note))
+
+    @property
+    def has_one_reference(self) -> bool:
+        return len(self.tolerances.reference or self.eager.trace) < len(self.eager.trace)
 
 
-class Checker:
-    def __init__(self, lanes_without: Callable[[frozenset[str]], Lanes], shared: SharedFiles) -> None:
-        """Runs eager. Raises `CallError` if it fails on the user's own calls."""
-        self._notes: list[str] = []
-        refused: frozenset[str] = frozenset()
-        while True:
-            self.lanes = lanes_without(refused)
-            try:
-                self._eager = self.lanes.eager()
-                break
-            except CallError as error:
-                addition = self.lanes.script.origins[error.index]
-                if WITHOUT_DYNAMO not in refused and needs_dynamo(error.cause):
-                    addition = WITHOUT_DYNAMO
-                if addition is None or is_out_of_memory(error.cause):
-                    raise
-                refused |= {addition}
-                self._notes.append(f"not checked on {addition}: eager raised {error}")
-        self._has_data = has_data(self.lanes.workload.calls[0])
-        self._rounds = 0
-        self._reran = False
-        self._shared = shared
-        self._tf32 = tf32_operators(self.lanes.case.device) if self.lanes.precision == torch.float32 else ()
-        self.reference = "eager"
+class Stage(NamedTuple):
+    name: str
+    is_needed: Callable[[Evidence, Verdict], bool]
+    gather: Callable[[Evidence], Evidence]
 
-    def establish(self, fits: Fits, watch: Context = nullcontext) -> None:
-        """Find out what is right. If the first call is run alone, `watch` is around its forward pass.
 
-        A catalog model's calls are draws from one distribution. So the first call's reference shows how noisy
-        all of them are, and the others need theirs only if compiled is not plainly as good as eager.
-        """
-        self._fits = fits
-        if self._first_call_may_do() and not self._try_reference(torch.float64, 1, watch):
-            self.reference = "float64"
-            ulps = SUSPICIOUS_ULPS if self.lanes.case.training else PLAIN_ULPS
-            if not self._power().blind_because and not self._is_blunt(ulps):
-                return
-        self._establish_fully()
+def check(evidence: Evidence, compiled: Trace) -> tuple[Evidence, Verdict]:
+    """Judge, gather the first stage that the verdict needs, and judge again until it needs none.
 
-    def _first_call_may_do(self) -> bool:
-        case, workload = self.lanes.case, self.lanes.workload
-        if case.training and (case.ddp or any(isinstance(item, KINKED) for _, item in walk(workload.model))):
-            return False
-        is_uniform = workload.varied and len(workload.calls) > 1 and not case.varies_shapes
-        return is_uniform and self.lanes.precision == torch.float32
+    Given an empty trace, it gathers what is needed whatever the compiler does.
+    """
+    while True:
+        verdict = judge(compiled, evidence.eager, evidence.tolerances)
+        remaining = (stage for stage in STAGES if stage.name not in evidence.stages)
+        if not (stage := next((stage for stage in remaining if stage.is_needed(evidence, verdict)), None)):
+            return evidence, verdict
+        evidence = replace(stage.gather(evidence), stages=(*evidence.stages, stage.name))
 
-    def _establish_fully(self) -> None:
-        precision, self.reference = self.lanes.precision, "eager"
-        why_not = ""
-        for wide in (
-            () if precision == torch.float64 else (torch.float64, torch.float32)[: 1 + (precision in HALF)]
-        ):
-            if not (why := self._try_reference(wide)):
-                self.reference = str(wide).removeprefix("torch.")
-                break
-            why_not = why_not or why
-        else:
-            self.baseline = Baseline(self._eager, self.lanes.changed(self._eager), None, precision)
-        if why_not:
-            self._notes.append(f"the reference is {self.reference}, because float64 {why_not}")
-        if self.reference == "eager" or self.lanes.case.training:
-            self._jitter()
-        if self.reference == "eager" or (not self.lanes.case.training and self._is_blunt(SUSPICIOUS_ULPS)):
-            self._rerun()
 
-    def verdict(self, trace: Trace, call_name: str | None = None) -> Verdict:
-        judgement = self.baseline.judge(trace)
-        if self.baseline.is_partial and (judgement.differences or judgement.error_ratio > PLAIN_RATIO):
-            self._establish_fully()
-            judgement = self.baseline.judge(trace)
-        while judgement.differences and self._look_closer(judgement):
-            judgement = self.baseline.judge(trace)
-        power = self._power()
+def _may_share_a_reference(evidence: Evidence, _: Verdict) -> bool:
+    """A catalog model's calls are draws from one distribution, so the first shows how noisy all of them are.
 
-        def explain(difference: Difference) -> str:
-            return f"{call_name or f'call {difference.call + 1}'}, {difference.key.name}: {difference.what}"
+    That does not hold for gradients through ReLUs, whose noise depends on which inputs change sign.
+    """
+    case, workload = evidence.runner.case, evidence.runner.workload
+    are_alike = workload.varied and len(workload.calls) > 1 and not case.varies_shapes and not case.ddp
+    return are_alike and evidence.eager.precision == torch.float32 and not evidence.eager.has_kinks
 
-        unjudged_outputs = [item for item in judgement.unjudged if item.key.role is Role.OUTPUT]
-        if judgement.differences:
-            status, reason = Status.FAIL_ACCURACY, explain(judgement.differences[0])
-        elif unjudged_outputs:
-            status, reason = (
-                Status.INCONCLUSIVE,
-                f"{explain(unjudged_outputs[0])}, but eager itself varies there",
-            )
-        elif power.blind_because:
-            status, reason = Status.INCONCLUSIVE, power.blind_because
-        else:
-            status, reason = Status.PASS, ""
-        lists = {
-            "strides differ from eager's": judgement.strides,
-            "differs only at ties": judgement.ties,
-            "not compared, because eager itself varies": {item.key.name for item in judgement.unjudged},
-            "too noisy in eager to check": set(power.noisy),
-            "only the type could be compared": {
-                key.name for key, seen in self._eager[0].items() if key.role is Role.OUTPUT and seen.opaque
-            },
-        }
-        notes = (*self._notes, *(f"{what}: {_some(names)}" for what, names in lists.items() if names))
-        wrong = judgement.differences[0].summary(self.baseline.limit) if judgement.differences else None
-        return Verdict(status, reason, judgement.error_ratio, power.sensitivity, notes, wrong)
 
-    def _try_reference(
-        self, wide: torch.dtype, calls: int | None = None, watch: Context = nullcontext
-    ) -> str:
-        """Returns why this dtype cannot serve, or nothing if it now does."""
-        weights, growth = self.lanes.weight_bytes, SLACK * wide.itemsize / self.lanes.dtype.itemsize
-        lean = not self._fits(weights, growth)
-        if lean and (self.lanes.case.training or not self._fits(2 * weights, growth)):
-            return "does not fit in memory"
-        try:
-            reference = self.once(
-                f"{wide} {calls} {lean}", lambda: self.lanes.wider(wide, self._eager, calls, lean, watch)
-            )
-        except CallError as error:
-            return f"raised {error}"
-        except TypeError as error:  # the device has no such dtype
-            return f"raised {describe(error)}"
-        self.baseline = Baseline(
-            self._eager, self.lanes.changed(self._eager), reference, self.lanes.precision
-        )
-        return "gives quite another result than eager" if self._power().noisy_outputs else ""
+def _first_calls_reference(evidence: Evidence) -> Evidence:
+    found = _with_reference(evidence, torch.float64, calls=1)
+    return evidence if isinstance(found, str) else found
 
-    def _look_closer(self, judgement: Judgement) -> bool:
-        """Learn more about eager's noise, if that could still explain a difference."""
-        if not self._reran:
-            self._rerun()
-            return True
-        if self._tf32:  # which eager's kernels may have declined to use, where the compiler's did
-            self.baseline.allow(self.lanes.in_tf32(self._tf32, self._eager))
-            self._notes.append(f"TF32 is switched on for {' and '.join(self._tf32)}, and counts as noise")
-            self._tf32 = ()
-            return True
-        explicable = all(item.key.role not in (Role.ALIAS, Role.EARLIER) for item in judgement.differences)
-        # A round of jitter can miss a rare tipped value, but hardly one on every call.
-        persistent = len({item.call for item in judgement.differences if item.ratio != math.inf}) == len(
-            self._eager
-        )
-        return explicable and self._rounds < (1 if persistent else JITTER_ROUNDS) and self._jitter()
 
-    def _rerun(self) -> None:
-        self._reran = True
-        if self.baseline.allow_rerun(self.lanes.eager()):
-            self._notes.append("eager is not deterministic, and its variation counts as noise")
-
-    def _jitter(self) -> bool:
-        self._rounds += 1
-        seed = self.lanes.case.seed + self._rounds
-        try:
-            up, down = (
-                self.once(
-                    f"jitter {seed} {sign} {self.reference}",
-                    partial(self.lanes.jittered, Jitter(seed, sign, self.reference == "eager"), self._eager),
-                )
-                for sign in (1, -1)
-            )
-        except CallError as error:
-            self._rounds = JITTER_ROUNDS
-            self._notes.append(f"ties could not be told from faults: jitter raised {error}")
-            return False
-        self.baseline.allow_jitter(up, down)
+def _needs_every_reference(evidence: Evidence, verdict: Verdict) -> bool:
+    policy = evidence.tolerances.policy
+    if not evidence.has_one_reference or verdict.wrong or verdict.error_ratio > policy.first_call_ratio:
         return True
-
-    def once(self, name: str, run: Callable[[], T]) -> T:
-        """What another case or sweep found serves only if its eager run gave the very same values."""
-        return self._shared.once(f"{name} {self._eager_digest}", run) if self._shared else run()
-
-    @cached_property
-    def _eager_digest(self) -> str:
-        return digest(self._eager, self.lanes.changed(self._eager))
-
-    def _is_blunt(self, ulps: float) -> bool:
-        return (self._power().sensitivity or 0) > ulps * torch.finfo(self.lanes.precision).eps
-
-    def _power(self) -> Power:
-        return assess(self.baseline, self._has_data, RESCALED_DATA not in self.lanes.refused)
+    ulps = policy.noisy_ulps if evidence.eager.step else policy.first_call_ulps
+    return bool(verdict.sensitivity.why_inconclusive) or _sees_less_than(ulps, verdict)
 
 
-def _some(names: set[str]) -> str:
-    shown = sorted(names)[:3]
-    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
+def _every_reference(evidence: Evidence) -> Evidence:
+    """The widest that can be had: float64, then float32 for a 16-bit model, then eager itself."""
+    precision, obstacle = evidence.eager.precision, ""
+    wider = [torch.float64] * (precision != torch.float64) + [torch.float32] * (precision in HALF)
+    for dtype in wider:
+        if not isinstance(found := _with_reference(evidence, dtype), str):
+            break
+        obstacle = obstacle or found
+    else:
+        alone = tolerances(evidence.eager, None, (), evidence.tolerances.policy)
+        found = replace(evidence, tolerances=alone, reference=EAGER)
+    note = f"the reference is {found.reference}, because float64 {obstacle}"
+    return found.with_note(note) if obstacle else found
+
+
+def _with_reference(evidence: Evidence, dtype: torch.dtype, calls: int | None = None) -> Evidence | str:
+    """The evidence with a reference in `dtype`, or else why there can be none."""
+    runner, eager, policy = evidence.runner, evidence.eager, evidence.tolerances.policy
+    growth = policy.reference_memory * dtype.itemsize / runner.dtype.itemsize
+    lazily = not evidence.fits(runner.weight_bytes, growth)
+    if lazily and (eager.step or not evidence.fits(2 * runner.weight_bytes, growth)):
+        return "does not fit in memory"
+    options = RunOptions(calls=calls, widened_to=dtype, widens_lazily=lazily)
+    record = partial(runner.record, eager, options, watch=evidence.watch if calls else nullcontext)
+    try:
+        reference = evidence.once(f"{dtype} {calls} {lazily}", record)
+    except CallError as error:
+        return f"raised {error}"
+    except TypeError as error:  # the device has no such dtype
+        return f"raised {describe(error)}"
+    found = tolerances(eager, reference, (), policy)
+    if sensitivity(eager, found).has_noisy_output:
+        return "gives quite another result than eager"
+    return replace(evidence, tolerances=found, reference=str(dtype).removeprefix("torch."))
+
+
+def _needs_second_eager_run(evidence: Evidence, verdict: Verdict) -> bool:
+    if verdict.wrong or evidence.reference == EAGER:
+        return True
+    return not evidence.eager.step and _sees_less_than(evidence.tolerances.policy.noisy_ulps, verdict)
+
+
+def _second_eager_run(evidence: Evidence) -> Evidence:
+    trace = evidence.runner.record(evidence.eager)
+    found = evidence.with_noise(NoiseRun(trace, is_whole=True))
+    is_deterministic = all(
+        ours.keys() == theirs.keys() and all(same(ours[key], theirs[key]) for key in ours)
+        for ours, theirs in zip(trace, evidence.eager.trace, strict=True)
+    )
+    note = "eager is not deterministic, and its variation counts as noise"
+    return found if is_deterministic else found.with_note(note)
+
+
+def _needs_tf32(evidence: Evidence, verdict: Verdict) -> bool:
+    """Eager's kernels may have declined to use TF32 where the compiler's did use it."""
+    is_float32 = evidence.eager.precision == torch.float32
+    return bool(verdict.wrong and is_float32 and tf32_operators(evidence.runner.case.device))
+
+
+def _tf32(evidence: Evidence) -> Evidence:
+    operators = tf32_operators(evidence.runner.case.device)
+    run = NoiseRun(evidence.runner.record(evidence.eager, RunOptions(tf32=operators)))
+    note = f"TF32 is switched on for {' and '.join(operators)}, and counts as noise"
+    return evidence.with_noise(run).with_note(note)
+
+
+def _needs_jitter(number: int, evidence: Evidence, verdict: Verdict) -> bool:
+    if (
+        number == 1
+        and not evidence.has_one_reference
+        and (evidence.reference == EAGER or evidence.eager.step)
+    ):
+        return True
+    if any(each.key.role in (Role.ALIAS, Role.EARLIER) for each in verdict.wrong):
+        return False  # rounding cannot change which tensors share memory
+    # One pair of runs can miss a rare tie, but hardly one on every call.
+    is_on_every_call = len({each.call for each in verdict.wrong if each.ratio != math.inf}) == len(
+        evidence.eager.trace
+    )
+    return bool(verdict.wrong) and evidence.can_jitter and (number == 1 or not is_on_every_call)
+
+
+def _jitter(number: int, evidence: Evidence) -> Evidence:
+    runner, traces = evidence.runner, []
+    for sign in (1, -1):
+        jitter = JitterOptions(runner.case.seed + number, sign, evidence.reference == EAGER)
+        record = partial(runner.record, evidence.eager, RunOptions(jitter=jitter))
+        try:
+            traces.append(evidence.once(f"jitter {jitter.seed} {sign} {evidence.reference}", record))
+        except CallError as error:
+            note = f"ties could not be told from faults: jitter raised {error}"
+            return replace(evidence, can_jitter=False).with_note(note)
+    return evidence.with_noise(NoiseRun(traces[0], opposite=traces[1]))
+
+
+def _sees_less_than(ulps: float, verdict: Verdict) -> bool:
+    """True if an error of this many ulps would pass."""
+    return (verdict.sensitivity.smallest_error or 0) > ulps * torch.finfo(verdict.eager.precision).eps
+
+
+STAGES = (
+    Stage("first call's reference", _may_share_a_reference, _first_calls_reference),
+    Stage("reference", _needs_every_reference, _every_reference),
+    Stage("second eager run", _needs_second_eager_run, _second_eager_run),
+    Stage("TF32", _needs_tf32, _tf32),
+    # One pair of runs can miss a rare tie, so there are up to three.
+    *(Stage(f"jitter {n}", partial(_needs_jitter, n), partial(_jitter, n)) for n in (1, 2, 3)),
+)

@@ -1,136 +1,147 @@
-"""The comparator: how far floating-point values are from the truth, in units of eager's own error."""
+"""How far one floating-point tensor may lie from its reference, and how far it does."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-# A distance is four numbers, each a different view of one difference.
+from compilebench.worker.check.policy import Policy
+
+# A distance has a row for each band of magnitudes, and in each row four measures of one difference: its root
+# mean square, its worst and median elements, and the part of it that merely scales the reference.
 Distance = NDArray[np.float64]
-RMS, WORST, MEDIAN, ALONG = range(4)  # ALONG is the part that merely scales the reference
+RMS, WORST, MEDIAN, SCALING = range(4)
+Band = torch.Tensor | None  # a mask of the elements, or None for all of them
 
 MEDIAN_SAMPLE = 4096
 CHUNK = 2**18  # elements, so that temporaries stay in the processor's cache
 EXPONENTS = 1100  # beyond those of any float64, either way
-BAND_GAP = 2.0**10  # magnitudes this far apart, with nothing between, are judged apart
-TRUSTED = 1e-2  # eager must be this accurate on the small band for it to be judged alone
-HALF_ULP_SHARE = 0.25  # in 16 bits, a whole ulp is more than a deep network's entire error
-# For a sum over the whole batch, as a gradient is. Eager adds it up pairwise, and a sound kernel need not.
-BATCH_SUM_ULPS = 32
-ZERO_GRADIENT_SLACK = 100  # where the terms cancel, as for a bias before a norm, only that error is left
-SYSTEMATIC_GAIN = 5  # a gradient's scale is held this many times more tightly than its noisy elements
 
 
 class Deviation(NamedTuple):
+    """A tensor's error, in the band and by the measure that show it best."""
+
     ratio: float
-    ours: float  # relative to the tensor's size, unless that is zero
-    eager: float
-    is_worst_element: bool  # else the two are root mean squares
-    distance: float  # ours, as it is
+    is_worst_element: bool  # otherwise the figures below are root mean squares
+    distance: float  # from the reference
+    eager_distance: float
     unit: float  # the distance that has a ratio of 1
+    size: float  # of the reference, or 0 if that is zero in exact arithmetic
     largest: float  # if set, only values smaller than this were measured
 
 
-class Yardstick:
-    """One tensor on one call: its reference, and how far from it a right answer may lie."""
+@dataclass(frozen=True, eq=False)
+class Tolerance:
+    reference: torch.Tensor
+    bands: tuple[Band, ...]
+    is_finite: bool  # eager has no NaN or infinity
+    is_gradient: bool
+    size: Distance  # of the reference
+    floor: Distance
+    eager_error: Distance
+    noise: Distance  # the most that any right answer has been seen to be off by
+    policy: Policy
 
-    def __init__(
-        self,
+    @classmethod
+    def of(
+        cls,
         eager: torch.Tensor,
         reference: torch.Tensor | None,
-        eps: float,
-        gradient: bool,
-        statistic: bool = False,
-    ) -> None:
-        self._eager = eager
-        self._finite = None if _all_finite(eager) else eager.isfinite()
-        self._gradient = gradient
+        floor: float,
+        is_gradient: bool,
+        policy: Policy,
+    ) -> "Tolerance":
+        """`floor` is the relative error that is allowed even where eager has none."""
+        finite = None if all_finite(eager) else eager.isfinite()
         limits = torch.finfo(eager.dtype)
         reference = eager if reference is None else reference
         if reference.numel() and not _largest(reference) <= limits.max:
             # The widest type's "lowest number" in a mask stands for this type's.
             reference = torch.where(reference.isfinite(), reference.clamp(limits.min, limits.max), eager)
-        self._reference = reference
-        self._bands: list[torch.Tensor | None] = [self._finite]
-        if not gradient:
-            self._split()
-        self.size = self.measure(reference)
-        ulps = HALF_ULP_SHARE if eps > 1e-4 else BATCH_SUM_ULPS if gradient or statistic else 1
-        self._ulp = ulps * eps * self.size[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * eps
-        self._eager_error = np.zeros_like(self.size) if reference is eager else self.distance(eager)
-        self.noise = np.zeros_like(self.size)
-        self.widen(self._eager_error)
-
-    def distance(self, values: torch.Tensor) -> Distance:
-        """From the reference, with a row for each band."""
-        return self.measure(values.to(torch.float64, copy=True).sub_(self._reference))
+        bands = (finite,) if is_gradient else _bands(eager, reference, finite, policy)
+        size = _distance(reference, reference, bands)
+        zero = np.zeros_like(size)
+        error = zero if reference is eager else _distance(_minus(eager, reference), reference, bands)
+        least = floor * size[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * limits.eps
+        return cls(reference, bands, finite is None, is_gradient, size, least, error, zero, policy).widened(
+            error
+        )
 
     def measure(self, difference: torch.Tensor) -> Distance:
-        return np.array(
-            [_measure(_select(difference, band), _select(self._reference, band)) for band in self._bands]
-        )
+        return _distance(difference, self.reference, self.bands)
 
-    def widen(self, noise: Distance) -> None:
+    def widened(self, sample: Distance) -> "Tolerance":
         """Allow for one more sample of what a right answer may be off by."""
-        noise = np.nan_to_num(noise, nan=0.0, posinf=0.0)
+        noise, policy = np.nan_to_num(sample, nan=0.0, posinf=0.0), self.policy
         noise[:, MEDIAN] = np.minimum(noise[:, RMS], 2 * noise[:, MEDIAN])
-        # Noise points nowhere in particular, so little of it lies along a large gradient. Most faults do.
-        share = (
-            max(1 / SYSTEMATIC_GAIN, min(1, 4 / math.sqrt(self._eager.numel() or 1))) if self._gradient else 1
-        )
-        noise[:, ALONG] = np.maximum(noise[:, ALONG], share * noise[:, RMS])
-        self.noise = np.maximum(self.noise, noise)
-
-    def misplaced(self, values: torch.Tensor) -> torch.Tensor | None:
-        """Where NaN or an infinity is on one side and not the other, if anywhere."""
-        if self._finite is None and _all_finite(values):
-            return None
-        agree = (values.isfinite() & self._eager.isfinite()) | (values == self._eager)
-        agree |= values.isnan() & self._eager.isnan()
-        return None if agree.all() else ~agree
+        by_chance = min(1, policy.scaling_sigmas / math.sqrt(self.reference.numel() or 1))
+        share = max(policy.least_scaling_share, by_chance) if self.is_gradient else 1
+        noise[:, SCALING] = np.maximum(noise[:, SCALING], share * noise[:, RMS])
+        return replace(self, noise=np.maximum(self.noise, noise))
 
     def deviation(self, values: torch.Tensor) -> Deviation:
-        distance = self.distance(values)
+        distance, unit = self.measure(_minus(values, self.reference)), self._unit()
         with np.errstate(over="ignore"):
-            ratios = np.nan_to_num(distance / self._unit(), nan=np.inf, posinf=np.inf)
-        band, view = np.unravel_index(ratios.argmax(), ratios.shape)
-        shown = WORST if view == WORST else RMS
-        size = 1.0 if self.is_zero() else self.size[band, shown] or 1.0
-        ours, eager, unit = (float(of[band, shown]) for of in (distance, self._eager_error, self._unit()))
-        largest = 2 * float(self.size[band, WORST]) if band else 0.0
-        return Deviation(float(ratios.max()), ours / size, eager / size, shown == WORST, ours, unit, largest)
+            ratios = np.nan_to_num(distance / unit, nan=np.inf, posinf=np.inf)
+        band, measure = np.unravel_index(ratios.argmax(), ratios.shape)
+        shown = band, WORST if measure == WORST else RMS
+        return Deviation(
+            ratio=float(ratios.max()),
+            is_worst_element=bool(measure == WORST),
+            distance=float(distance[shown]),
+            eager_distance=float(self.eager_error[shown]),
+            unit=float(unit[shown]),
+            size=0.0 if self.is_zero() else float(self.size[shown]),
+            largest=2 * float(self.size[band, WORST]) if band else 0.0,
+        )
 
     def resolution(self) -> float:
-        """The relative error, across the whole tensor, that has a ratio of 1. Infinite for zeros."""
+        """The relative error, across the whole tensor, that has a ratio of 1. It is infinite for zeros."""
         with np.errstate(divide="ignore", over="ignore"):
             return float((self._unit() / self.size).min(axis=1).max())
 
     def is_zero(self) -> bool:
-        """Zero in exact arithmetic, so that whatever eager holds is rounding."""
-        return bool((self.size[:, RMS] <= 1e-3 * self.noise[:, RMS]).all())
+        """True if the tensor is zero in exact arithmetic, so that whatever eager holds is rounding."""
+        return bool((self.size[:, RMS] <= self.policy.true_zero * self.noise[:, RMS]).all())
 
     def _unit(self) -> Distance:
-        return (self.noise + self._ulp) * (ZERO_GRADIENT_SLACK if self._gradient and self.is_zero() else 1)
-
-    def _split(self) -> None:
-        """Masked logits of -1e9 must not set the scale for the logits that are not masked."""
-        counts = torch.zeros(2 * EXPONENTS, dtype=torch.int64)
-        for part in _select(self._reference, self._finite).split(CHUNK):
-            counts += torch.bincount(part[part != 0].frexp().exponent + EXPONENTS, minlength=len(counts))
-        present = counts.nonzero().flatten() - EXPONENTS
-        for top in reversed(present[:-1][present.diff() >= math.log2(BAND_GAP)].tolist()):
-            small = self._reference.abs() < 2.0**top
-            small &= self._eager.isfinite()
-            truth = self._reference[small]
-            error = _measure(self._eager[small].double() - truth, truth)[RMS]
-            if truth.count_nonzero() > 1 and error < TRUSTED * _measure(truth, truth)[RMS]:
-                large = self._bands.pop()
-                self._bands += [~small if large is None else large & ~small, small]
+        slack = self.policy.zero_gradient_slack if self.is_gradient and self.is_zero() else 1
+        return (self.noise + self.floor) * slack
 
 
-def _select(tensor: torch.Tensor, band: torch.Tensor | None) -> torch.Tensor:
+def all_finite(tensor: torch.Tensor) -> bool:
+    return not tensor.numel() or math.isfinite(_largest(tensor))
+
+
+def _bands(eager: torch.Tensor, reference: torch.Tensor, finite: Band, policy: Policy) -> tuple[Band, ...]:
+    """The finite elements, split wherever their magnitudes leave a wide gap. The largest come first."""
+    counts = torch.zeros(2 * EXPONENTS, dtype=torch.int64)
+    for part in _select(reference, finite).split(CHUNK):
+        counts += torch.bincount(part[part != 0].frexp().exponent + EXPONENTS, minlength=len(counts))
+    present = counts.nonzero().flatten() - EXPONENTS
+    bands = [finite]
+    for top in reversed(present[:-1][present.diff() >= math.log2(policy.band_gap)].tolist()):
+        small = (reference.abs() < 2.0**top) & eager.isfinite()
+        truth = reference[small]
+        error = _measures(eager[small].double() - truth, truth)[RMS]
+        if truth.count_nonzero() > 1 and error < policy.band_error * _measures(truth, truth)[RMS]:
+            large = bands.pop()
+            bands += [~small if large is None else large & ~small, small]
+    return tuple(bands)
+
+
+def _minus(values: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    return values.to(torch.float64, copy=True).sub_(reference)
+
+
+def _distance(difference: torch.Tensor, reference: torch.Tensor, bands: tuple[Band, ...]) -> Distance:
+    return np.array([_measures(_select(difference, band), _select(reference, band)) for band in bands])
+
+
+def _select(tensor: torch.Tensor, band: Band) -> torch.Tensor:
     return tensor.reshape(-1) if band is None else tensor[band]
 
 
@@ -139,18 +150,13 @@ def _largest(tensor: torch.Tensor) -> float:
     return float(torch.maximum(-low, high))
 
 
-def _all_finite(tensor: torch.Tensor) -> bool:
-    return not tensor.numel() or math.isfinite(_largest(tensor))
-
-
-def _measure(difference: torch.Tensor, reference: torch.Tensor) -> list[float]:
+def _measures(difference: torch.Tensor, reference: torch.Tensor) -> list[float]:
     count = len(difference)
     worst = _largest(difference) if count else 0.0
     if not 0 < worst < math.inf:
         return [worst] * 4
-    difference, reference = _in_range(difference.double(), worst), reference.double()
-    scale = worst / _largest(difference) if not 1e-100 < worst < 1e100 else 1.0
-    reference = _in_range(reference, _largest(reference))
+    difference, scale = _in_range(difference.double(), worst)
+    reference, _ = _in_range(reference.double(), _largest(reference))
     length = math.sqrt(reference.dot(reference))
     along = abs(float(difference.dot(reference))) / length if length else 0.0
     # An odd step, so that the sample does not keep to one column of a matrix.
@@ -159,6 +165,6 @@ def _measure(difference: torch.Tensor, reference: torch.Tensor) -> list[float]:
     return [math.sqrt(difference.dot(difference)) / root * scale, worst, median * scale, along / root * scale]
 
 
-def _in_range(tensor: torch.Tensor, largest: float) -> torch.Tensor:
-    """Scaled, if need be, so that its squares neither overflow nor vanish."""
-    return tensor if not largest or 1e-100 < largest < 1e100 else tensor / largest
+def _in_range(tensor: torch.Tensor, largest: float) -> tuple[torch.Tensor, float]:
+    """The tensor divided by a scale, if need be, so that its squares neither overflow nor vanish."""
+    return (tensor, 1.0) if not largest or 1e-100 < largest < 1e100 else (tensor / largest, largest)

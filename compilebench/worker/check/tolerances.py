@@ -1,272 +1,168 @@
-"""What eager does and how firmly it does it, against which a compiled lane is judged."""
+"""From eager runs to what a right result may look like. Nothing here runs a model or changes a value."""
 
-import math
+import functools
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from compilebench.records.result import Mismatch
-from compilebench.worker.check.arithmetic import HALF, jitter_ulps
-from compilebench.worker.check.runner import Trace
-from compilebench.worker.check.tolerance import WORST, Deviation, Yardstick
-from compilebench.worker.state.snapshot import Key, Role, Snapshot
-
-# The error_ratio above which a result is wrong. In 16 bits nearly all error is the rounding of each
-# result, which every implementation shares, so right answers differ far less than they do in 32.
-LIMIT = 10.0
-HALF_LIMIT = 4.0
-# The parts of a jittered pair, weighted so that on a smooth model each stays below eager's own error.
-KINK_WEIGHT = 0.3
-SLOPE_WEIGHT = 0.25
-SPREAD = 4  # how much larger one call's rounding may be than another's
-FLOAT64_ULPS = 1024  # with no wider reference to show how good eager's long sums are
-
-Place = tuple[int, Key]  # a call and something seen after it
+from compilebench.worker.check.policy import HALF, Policy
+from compilebench.worker.check.tolerance import RMS, WORST, Tolerance
+from compilebench.worker.check.trace import EagerRun, Place, Trace
+from compilebench.worker.state.snapshot import Key, Role
 
 
-@dataclass(frozen=True)
-class Difference:
-    call: int
-    key: Key
-    what: str
-    ratio: float | None = None  # None where it is not a matter of degree
-    deviation: Deviation | None = None
+class NoiseRun(NamedTuple):
+    """Another right way to run the calls, whose difference from eager counts as noise."""
 
-    def summary(self, limit: float) -> Mismatch:
-        wrong = partial(Mismatch, role=self.key.role.name.lower(), name=self.key.name, call=self.call)
-        if not (found := self.deviation):
-            return wrong(test="form" if self.ratio is None else "exact")
-        between = min(math.sqrt(found.distance * limit * found.unit), found.distance / 2)
-        return wrong(
-            test="worst" if found.is_worst_element else "rms", tolerance=between, largest=found.largest
-        )
+    trace: Trace
+    opposite: Trace | None = None  # for a jittered run, the one with every operand moved the other way
+    is_whole: bool = False  # it recorded everything, and not only what eager changed
 
 
-@dataclass
-class Judgement:
-    differences: list[Difference] = field(default_factory=list)
-    unjudged: list[Difference] = field(default_factory=list)  # eager's own structure varies there
-    error_ratio: float = 0.0
-    ties: set[str] = field(default_factory=set)
-    strides: set[str] = field(default_factory=set)
+class Ties(NamedTuple):
+    """The integers that differ between eager runs, and the range of all integers in those runs."""
+
+    mask: torch.Tensor
+    low: int
+    high: int
 
 
-class Baseline:
-    def __init__(
-        self, eager: Trace, changed: list[set[Key]], reference: Trace | None, precision: torch.dtype
-    ):
-        self.eager = eager
-        self.changed = changed
-        self.is_partial = len(reference or eager) < len(eager)
-        self.limit = HALF_LIMIT if precision in HALF else LIMIT
-        self._precision = precision
-        self._reference = reference
-        self._trains = any(key.role is Role.GRADIENT for key in eager[0])
-        # How many calls, from the first, show how noisy eager is. The others are taken to be like them.
-        self._measured = len(reference or eager)
-        self._yardsticks: dict[Place, Yardstick] = {}
-        self._unstable: dict[Place, torch.Tensor] = {}
-        self._ranges: dict[Place, tuple[int, int]] = {}  # of the integers in any eager run
-        self._unstable_forms: set[Place] = set()
-        for place in self._changed_places():
-            self.yardstick(place)
-        self._pool()
+@dataclass(frozen=True, eq=False)
+class Tolerances:
+    policy: Policy
+    reference: Trace | None = None  # it may cover only the first call
+    floats: Mapping[Place, Tolerance] = field(default_factory=dict)
+    ties: Mapping[Place, Ties] = field(default_factory=dict)
+    varying_forms: frozenset[Place] = frozenset()  # where eager runs differ in type or shape
 
-    def yardstick(self, place: Place) -> Yardstick | None:
+    def at(self, eager: EagerRun, place: Place) -> Tolerance | None:
         """None for anything but floating-point values."""
+        return self.floats.get(place) or _tolerance(eager, place, None, self.policy)
+
+    def reference_at(self, eager: EagerRun, place: Place) -> torch.Tensor | None:
         call, key = place
-        seen = self.eager[call][key]
-        if seen.values is None or not seen.values.is_floating_point():
-            return None
-        if place not in self._yardsticks:
-            eager, reference = seen.values.cpu(), self._reference_values(place)
-            eps = torch.finfo(eager.dtype).eps
-            exact = key not in self.changed[call] or (reference is not None and torch.equal(eager, reference))
-            if seen.stride is None and not exact:  # a Python float is only as good as the tensor it came from
-                eps = max(eps, torch.finfo(self._precision).eps)
-            if self._precision == torch.float64:
-                eps *= FLOAT64_ULPS
-            gradient = key.role in (Role.GRADIENT, Role.STEPPED)
-            statistic = self._trains and key.role is Role.STATE and not exact  # such as a running mean
-            self._yardsticks[place] = Yardstick(eager, reference, eps, gradient, statistic)
-        return self._yardsticks[place]
-
-    def allow_rerun(self, rerun: Trace) -> bool:
-        """Allow for whatever a second eager run does differently. Returns whether there was any."""
-        varies = False
-        for call, observation in enumerate(rerun):
-            for key in observation.keys() | self.eager[call].keys():
-                if observation.get(key) is not self.eager[call].get(key):
-                    difference = self._absorb((call, key), observation.get(key))
-                    varies |= difference is None or bool(difference.nan_to_num().any())
-                    if difference is not None and (yardstick := self.yardstick((call, key))):
-                        yardstick.widen(yardstick.measure(difference))
-        self._pool()
-        return varies
-
-    def allow(self, trace: Trace) -> None:
-        """Allow for another right way to compute what the calls change."""
-        for call, key in self._changed_places():
-            difference = self._absorb((call, key), trace[call].get(key))
-            if difference is not None and (yardstick := self.yardstick((call, key))):
-                yardstick.widen(yardstick.measure(difference))
-        self._pool()
-
-    def allow_jitter(self, up: Trace, down: Trace) -> None:
-        """Allow for what two oppositely jittered runs show.
-
-        Their sum cancels the smooth response and leaves the kinks: ReLUs and ties that were tipped.
-        Their difference is the smooth response, which scaled down to one ulp estimates rounding.
-        """
-        for place in self._changed_places():
-            call, key = place
-            above, below = (self._absorb(place, trace[call].get(key)) for trace in (up, down))
-            if above is not None and below is not None and (yardstick := self.yardstick(place)):
-                yardstick.widen(KINK_WEIGHT * yardstick.measure(above + below))
-                yardstick.widen(
-                    SLOPE_WEIGHT / (2 * jitter_ulps(self._precision)) * yardstick.measure(above - below)
-                )
-        self._pool()
-
-    def judge(self, trace: Trace) -> Judgement:
-        judgement = Judgement()
-        for call, observation in enumerate(trace):
-            for key, expected in self.eager[call].items():
-                # A compiled lane leaves out earlier outputs where CUDA graphs may overwrite them.
-                if key in observation or key.role is not Role.EARLIER:
-                    self.compare((call, key), expected, observation.get(key), judgement)
-            for key in observation.keys() - self.eager[call].keys():
-                self.compare((call, key), None, observation[key], judgement)
-        judgement.differences.sort(
-            key=lambda d: (d.call, d.key.role, -(d.ratio or math.inf), len(d.key.name), d.key)
-        )
-        return judgement
-
-    def compare(
-        self, place: Place, expected: Snapshot | None, seen: Snapshot | None, judgement: Judgement
-    ) -> None:
-        if seen is expected:
-            return
-        if not seen or not expected or seen.form != expected.form:
-            ours, theirs = (side.form if side else "nothing" for side in (seen, expected))
-            listed = judgement.unjudged if place in self._unstable_forms else judgement.differences
-            listed.append(Difference(*place, f"{ours}, where eager has {theirs}"))
-            return
-        if seen.stride != expected.stride and place[1].role is Role.OUTPUT:
-            judgement.strides.add(place[1].name)
-        if seen.values is None or expected.values is None:
-            return
-        values, eager = seen.values.cpu(), expected.values.cpu()
-        untouched = place[1].role is Role.INPUT and place[1] not in self.changed[place[0]]
-        yardstick = None if untouched else self.yardstick(place)
-        wrong = (
-            yardstick.misplaced(values) if yardstick else self._mismatched(place, values, eager, judgement)
-        )
-        if wrong is not None:
-            position = tuple(wrong.nonzero()[0].tolist())
-            what = (
-                f"{int(wrong.sum())} of {wrong.numel()} values differ; at {list(position)} it has "
-                f"{_number(values[position])}, where eager has {_number(eager[position])}"
-            )
-            judgement.differences.append(Difference(*place, what, math.inf))
-            judgement.error_ratio = math.inf
-        elif yardstick:
-            found = yardstick.deviation(values)
-            judgement.error_ratio = max(judgement.error_ratio, found.ratio)
-            if found.ratio > self.limit:
-                what = f"{_scientific(found.ours, 1)} off, where eager is {_scientific(found.eager, 0)} off"
-                judgement.differences.append(Difference(*place, what, found.ratio, found))
-
-    def mostly_ties(self, place: Place) -> bool:
-        unstable = self._unstable.get(place)
-        return unstable is not None and unstable.numel() > 1 and 2 * int(unstable.sum()) > unstable.numel()
-
-    def _changed_places(self) -> Iterator[Place]:
-        return ((call, key) for call, keys in enumerate(self.changed) for key in keys)
-
-    def _reference_values(self, place: Place) -> torch.Tensor | None:
-        call, key = place
-        if call >= self._measured:
-            return self._zeros_like_the_first(place)
-        if not self._reference or key not in self._reference[call]:
-            return None
-        eager, values = self.eager[call][key].values, self._reference[call][key].values
-        return values if values is not None and eager is not None and values.shape == eager.shape else None
-
-    def _zeros_like_the_first(self, place: Place) -> torch.Tensor | None:
-        """What was rounding alone on the first call, and is no larger on this one, is rounding here too."""
-        call, key = place
-        values = self.eager[call][key].values
-        first = self.yardstick((0, key)) if key in self.eager[0] else None
-        if not first or not first.is_zero() or values is None or not values.is_floating_point():
-            return None
-        return (
-            torch.zeros_like(values) if (values.abs() <= SPREAD * first.noise[:, WORST].max()).all() else None
-        )
-
-    def _mismatched(
-        self, place: Place, values: torch.Tensor, eager: torch.Tensor, judgement: Judgement
-    ) -> torch.Tensor | None:
-        """Where values that must be exact differ, other than at a tie."""
-        wrong = (values != eager) & ~(values.isnan() & eager.isnan())
-        if not wrong.any():
-            return None
-        if (reference := self._reference_values(place)) is not None:
-            wrong &= values != reference
-        if place in self._unstable:
-            low, high = self._ranges[place]
-            wrong &= ~self._unstable[place] | (values.long() < low) | (values.long() > high)
-        if wrong.any():
-            return wrong
-        judgement.ties.add(place[1].name)
-        return None
-
-    def _absorb(self, place: Place, seen: Snapshot | None) -> torch.Tensor | None:
-        """Note where another eager run is unstable. Returns its difference, unless its structure differs."""
-        expected = self.eager[place[0]].get(place[1])
-        if not seen or not expected or seen.form != expected.form:
-            self._unstable_forms.add(place)
-            return None
-        if seen.values is None or expected.values is None:
-            return torch.zeros(())
-        ours, theirs = seen.values.cpu(), expected.values.cpu()
-        if ours.is_floating_point():
-            return ours - theirs if ours.dtype not in HALF else ours.float() - theirs
-        differs = ours != theirs
-        self._unstable[place] = differs | self._unstable.get(place, False)
-        if differs.numel():
-            extremes = [*self._ranges.get(place, ()), *map(int, torch.stack([ours, theirs]).long().aminmax())]
-            self._ranges[place] = min(extremes), max(extremes)
-        return differs.float()
-
-    def _pool(self) -> None:
-        """Eager can be lucky on one call, so no call is held tighter than the typical one."""
-        by_key: defaultdict[tuple[Key, int, bool], dict[int, Yardstick]] = defaultdict(dict)
-        for (call, key), yardstick in self._yardsticks.items():
-            if yardstick.size[:, 0].all():
-                # A true zero's relative noise is vast, and says nothing of a call where it is not zero.
-                by_key[key, len(yardstick.size), yardstick.is_zero()][call] = yardstick
-        for group in by_key.values():
-            if measured := [yardstick for call, yardstick in group.items() if call < self._measured]:
-                relative = np.sort(
-                    [yardstick.noise / yardstick.size[:, :1] for yardstick in measured], axis=0
-                )
-                typical = relative[(len(measured) - 1) // 2]
-                for yardstick in group.values():
-                    yardstick.noise = np.maximum(yardstick.noise, typical * yardstick.size[:, :1])
+        found = self.reference[call].get(key) if self.reference and call < len(self.reference) else None
+        ours, theirs = eager.trace[call][key].values, found.values if found else None
+        return theirs if ours is not None and theirs is not None and ours.shape == theirs.shape else None
 
 
-def _number(value: torch.Tensor) -> str:
-    return f"{value.item():.6g}" if value.is_floating_point() else str(value.item())
+def tolerances(
+    eager: EagerRun, reference: Trace | None, noise_runs: Iterable[NoiseRun], policy: Policy
+) -> Tolerances:
+    floats: dict[Place, Tolerance] = {}
+    found = Tolerances(policy, reference)
+    for call, key in eager.changed_places():
+        values = found.reference_at(eager, (call, key))
+        if reference and call >= len(reference):
+            values = _zeros_like_the_first(eager.trace[call][key].values, floats.get((0, key)), policy)
+        if tolerance := _tolerance(eager, (call, key), values, policy):
+            floats[call, key] = tolerance
+    pooled = replace(found, floats=_pooled(floats, len(reference or eager.trace)))
+    return functools.reduce(functools.partial(widened, eager), noise_runs, pooled)
 
 
-def _scientific(value: float, digits: int) -> str:
-    return (
-        np.format_float_scientific(value, digits, unique=False, exp_digits=1).replace(".e", "e")
-        if value
-        else "0"
+def widened(eager: EagerRun, so_far: Tolerances, run: NoiseRun) -> Tolerances:
+    """Allow for one more noise run. It need not be kept, which matters for a large model's gradients.
+
+    The sum of a jittered pair cancels the model's smooth response, and leaves the ReLUs and ties that changed
+    sides. Its difference is the smooth response, which estimates rounding once it is scaled down to one ulp.
+    """
+    policy, floats, ties, forms = (
+        so_far.policy,
+        dict(so_far.floats),
+        dict(so_far.ties),
+        set(so_far.varying_forms),
     )
+    traces = [run.trace] if run.opposite is None else [run.trace, run.opposite]
+    for place in _places_that_differ(eager.trace, run.trace) if run.is_whole else eager.changed_places():
+        call, key = place
+        expected, differences = eager.trace[call].get(key), []
+        for snapshot in (trace[call].get(key) for trace in traces):
+            if not snapshot or not expected or snapshot.form != expected.form:
+                forms.add(place)
+            elif snapshot.values is not None and expected.values is not None:
+                ours, theirs = snapshot.values.cpu(), expected.values.cpu()
+                if ours.is_floating_point():
+                    differences.append((ours.float() if ours.dtype in HALF else ours) - theirs)
+                elif ours.numel():
+                    ties[place] = _ties(ours, theirs, ties.get(place))
+        if len(differences) < len(traces) or not (tolerance := so_far.at(eager, place)):
+            continue
+        if run.opposite is None:
+            floats[place] = tolerance.widened(tolerance.measure(differences[0]))
+        else:
+            up, down = differences
+            kinks = policy.kink_weight * tolerance.measure(up + down)
+            slope = (
+                policy.slope_weight / (2 * policy.jitter_for(eager.precision)) * tolerance.measure(up - down)
+            )
+            floats[place] = tolerance.widened(kinks).widened(slope)
+    floats = _pooled(floats, len(so_far.reference or eager.trace))
+    return replace(so_far, floats=floats, ties=ties, varying_forms=frozenset(forms))
+
+
+def _tolerance(
+    eager: EagerRun, place: Place, reference: torch.Tensor | None, policy: Policy
+) -> Tolerance | None:
+    call, key = place
+    snapshot = eager.trace[call][key]
+    if snapshot.values is None or not snapshot.values.is_floating_point():
+        return None
+    values = snapshot.values.cpu()
+    is_exact = key not in eager.changed[call] or (reference is not None and torch.equal(values, reference))
+    dtype = values.dtype
+    if snapshot.stride is None and not is_exact:  # a Python float is only as good as the tensor it came from
+        dtype = max(dtype, eager.precision, key=lambda each: torch.finfo(each).eps)
+    is_gradient = key.role in (Role.GRADIENT, Role.STEPPED)
+    is_statistic = eager.step is not None and key.role is Role.STATE and not is_exact  # as a running mean is
+    ulps = policy.half_ulps if dtype in HALF else policy.batch_sum_ulps if is_gradient or is_statistic else 1
+    if dtype == eager.precision == torch.float64:
+        ulps *= policy.float64_ulps
+    return Tolerance.of(values, reference, ulps * torch.finfo(dtype).eps, is_gradient, policy)
+
+
+def _zeros_like_the_first(
+    values: torch.Tensor | None, first: Tolerance | None, policy: Policy
+) -> torch.Tensor | None:
+    """If a tensor was rounding alone on the first call and is no larger now, its true value is zero."""
+    if not first or not first.is_zero() or values is None or not values.is_floating_point():
+        return None
+    is_as_small = (values.abs() <= policy.zero_spread * first.noise[:, WORST].max()).all()
+    return torch.zeros_like(values) if is_as_small else None
+
+
+def _places_that_differ(one: Trace, other: Trace) -> Iterable[Place]:
+    """What a run leaves as it was is recorded as the very same snapshot in every run."""
+    for call, (ours, theirs) in enumerate(zip(one, other, strict=True)):
+        yield from (
+            (call, key) for key in ours.keys() | theirs.keys() if ours.get(key) is not theirs.get(key)
+        )
+
+
+def _ties(ours: torch.Tensor, theirs: torch.Tensor, earlier: Ties | None) -> Ties:
+    low, high = map(int, torch.stack([ours, theirs]).long().aminmax())
+    if not earlier:
+        return Ties(ours != theirs, low, high)
+    return Ties((ours != theirs) | earlier.mask, min(low, earlier.low), max(high, earlier.high))
+
+
+def _pooled(floats: dict[Place, Tolerance], measured_calls: int) -> dict[Place, Tolerance]:
+    """If eager happens to be unusually accurate on one call, its median error over all calls is used."""
+    groups: defaultdict[tuple[Key, int, bool], list[Place]] = defaultdict(list)
+    for place, tolerance in floats.items():
+        if tolerance.size[:, RMS].all():
+            # A true zero's relative noise is vast, and says nothing about a call on which it is not zero.
+            groups[place[1], len(tolerance.bands), tolerance.is_zero()].append(place)
+    pooled = dict(floats)
+    for places in groups.values():
+        if measured := [floats[place] for place in places if place[0] < measured_calls]:
+            relative = np.sort([each.noise / each.size[:, [RMS]] for each in measured], axis=0)
+            median = relative[(len(measured) - 1) // 2]
+            for place in places:
+                own = floats[place]
+                pooled[place] = replace(own, noise=np.maximum(own.noise, median * own.size[:, [RMS]]))
+    return pooled

@@ -1,13 +1,18 @@
 """The backward pass and the optimizer step, the same in every run of a case."""
 
 import math
+import re
 import zlib
 
 import torch
 
-from compilebench.worker.state.snapshot import Found, Key
+from compilebench.worker.check.trace import Step
+from compilebench.worker.state.snapshot import Found, Key, Observation, Role, observe
 
-STEP = 1e-3  # how far the checked step moves the parameters, relative to their norm
+# Autograd's nodes for the operators whose gradient jumps where an input changes sign, or overtakes another.
+KINKED_NODE = re.compile(
+    r"(Relu|LeakyRelu|Prelu|Rrelu|Threshold|Hard(tanh|swish|sigmoid)|(Adaptive)?MaxPool).*"
+)
 LARGEST_WEIGHT = 256  # more could overflow float16
 
 Use = tuple[tuple[object, ...], torch.device, torch.dtype]  # a gradient's key, and where it is needed
@@ -27,7 +32,7 @@ class UpstreamGradients:
         self._prepared = {use: self._copy(use) for use in self._latest}
 
     def backward(self, outputs: Found, call: int) -> bool:
-        """Whether there was anything to differentiate."""
+        """Returns whether there was anything to differentiate."""
         pairs = self.for_roots(outputs, call).values()
         if pairs:
             torch.autograd.backward([root for root, _ in pairs], [gradient for _, gradient in pairs])
@@ -77,9 +82,44 @@ def trainable(found: Found) -> dict[Key, torch.Tensor]:
     return dict(leaves.values())
 
 
-def step_rate(parameters: list[torch.Tensor]) -> float:
-    slope = _norm([parameter.grad for parameter in parameters if parameter.grad is not None])
-    return STEP * _norm(parameters) / slope if slope else 0.0
+def gradients(leaves: dict[Key, torch.Tensor]) -> Found:
+    return {Key(Role.GRADIENT, f"gradient of {key.name}"): leaf.grad for key, leaf in leaves.items()}
+
+
+def has_kinks(outputs: Found) -> bool:
+    """True if a gradient flows through a ReLU or the like, be it a module or a function."""
+    pending = [item.grad_fn for item in outputs.values() if torch.is_tensor(item) and item.grad_fn]
+    seen = set(pending)
+    while pending:
+        node = pending.pop()
+        if KINKED_NODE.fullmatch(node.name()):
+            return True
+        earlier = {each for each, _ in node.next_functions if each} - seen
+        seen |= earlier
+        pending += earlier
+    return False
+
+
+@torch.no_grad()
+def take_step(state: Found, eager: Step | None, size: float) -> tuple[Step, Observation]:
+    """Take an SGD step and record its result. Then go on from eager's parameters, unless this run is eager's.
+
+    If each run kept its own, they would drift apart, and later calls would compare different models.
+    """
+    parameters = trainable(state)
+    if eager:
+        rate = eager.rate
+    else:
+        slope = _norm([each.grad for each in parameters.values() if each.grad is not None])
+        rate = size * _norm(list(parameters.values())) / slope if slope else 0.0
+    if parameters:
+        torch.optim.SGD(parameters.values(), lr=rate).step()
+    stepped = observe(parameters)
+    for key, parameter in parameters.items():
+        if eager and key in eager.parameters and (values := eager.parameters[key].values) is not None:
+            (torch.view_as_real(parameter) if parameter.is_complex() else parameter).copy_(values)
+    named = {Key(Role.STEPPED, f"{key.name} after an optimizer step"): item for key, item in stepped.items()}
+    return eager or Step(rate, stepped), named
 
 
 def _norm(tensors: list[torch.Tensor]) -> float:

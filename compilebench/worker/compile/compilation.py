@@ -14,6 +14,7 @@ import psutil
 import torch
 from numpy.typing import NDArray
 
+from compilebench.records.case import Case
 from compilebench.records.hooks import Hook
 from compilebench.records.result import Capture, CompileTime, Cost
 from compilebench.worker import internals
@@ -56,6 +57,26 @@ class Compilation:
         self._spent: defaultdict[str, Seconds] = defaultdict(lambda: np.zeros(2))
         self._calls: list[_Call] = []
 
+    @classmethod
+    def of(
+        cls,
+        case: Case,
+        backend: Backend,
+        clock: Callable[[], float],
+        broken: frozenset[Hook],
+        arrives_compiled: bool,
+    ) -> "Compilation":
+        own: Own = "none" if not arrives_compiled else "kept" if case.as_written else "replaced"
+        return cls(backend, clock, case.fullgraph, own, broken)
+
+    @property
+    def is_export(self) -> bool:
+        return isinstance(self._backend, Exporter)
+
+    @property
+    def is_ahead_of_time(self) -> bool:
+        return isinstance(self._backend, Exporter) and self._backend.ahead_of_time
+
     @contextlib.contextmanager
     def begun(self, eager_rng: bool = False) -> Iterator[None]:
         """Around everything that compiles or runs compiled code."""
@@ -66,7 +87,7 @@ class Compilation:
                 stack.enter_context(dynamo.reporting_phases(self))
             if eager_rng:
                 stack.enter_context(internals.eager_random_numbers())
-            if self._own == "replaced" and not isinstance(self._backend, Exporter):
+            if self._own == "replaced" and not self.is_export:
                 stack.enter_context(dynamo.with_first_backend())
             if self._own == "kept" and self._fullgraph:
                 stack.enter_context(dynamo.refusing_graph_breaks())
@@ -93,7 +114,7 @@ class Compilation:
 
     @contextlib.contextmanager
     def forward(self) -> Iterator[None]:
-        """Around each checked call's forward pass, which starts that call's account."""
+        """Around each checked call's forward pass, which begins the record of that call."""
         self._calls.append(_Call())
         graph_runs = self.graph_runs
         yield
@@ -113,11 +134,6 @@ class Compilation:
             self._calls[-1].compiled |= self.compiles != compiles
             if self._calls[-1].compiled and (children := _children_cpu() - children) > 0:
                 self._spent["build"][1] += children
-
-    @property
-    def eager_calls(self) -> list[int]:
-        """The checked calls, counted from 1, that ran no compiled graph."""
-        return [number for number, call in enumerate(self._calls, 1) if not call.graph_runs]
 
     @property
     def fewest_graph_runs(self) -> int:
@@ -162,8 +178,24 @@ class Compilation:
         if Hook.COUNTERS in self.broken:
             return None
         capture = dynamo.capture(self.recompiles)
-        is_exported = isinstance(self._backend, Exporter)
-        return capture.model_copy(update={"graphs": 1, "fallbacks_to_eager": 0}) if is_exported else capture
+        return (
+            capture.model_copy(update={"graphs": 1, "fallbacks_to_eager": 0}) if self.is_export else capture
+        )
+
+    def notes(self) -> Iterator[str]:
+        """Whatever makes the compiled program less than the whole model, compiled once."""
+        capture = self.capture()
+        if capture and (capture.graph_breaks or capture.fallbacks_to_eager):
+            left = (
+                f", {capture.fallbacks_to_eager} frames left to eager" if capture.fallbacks_to_eager else ""
+            )
+            yield f"partly captured: {capture.graph_breaks} graph breaks{left}"
+        if self.recompiles:
+            yield f"recompiled on {self.recompiles} of the later calls"
+        if capture and capture.hit_recompile_limit:
+            yield "hit the recompile limit"
+        if eager_calls := [str(number) for number, call in enumerate(self._calls, 1) if not call.graph_runs]:
+            yield f"no compiled graph ran on call {', '.join(eager_calls)}"
 
     def why_no_graph(self) -> str:
         if Hook.COUNTERS in self.broken:

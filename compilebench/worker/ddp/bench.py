@@ -11,8 +11,12 @@ FEWEST_STEPS = 20  # or a 95th percentile would be the slowest step
 
 
 class RankBench(Bench):
+    def time(self, fewest_pairs: int | None) -> Timing:
+        return super().time(fewest_pairs or FEWEST_STEPS)
+
     @contextlib.contextmanager
     def ready(self, compiled: bool) -> Iterator[Callable[[], None]]:
+        group.lead(("step", compiled))
         complaint = ""
         try:
             with super().ready(compiled) as step:
@@ -27,14 +31,3 @@ class RankBench(Bench):
             complaint = str(error)
         if complaint := next(filter(None, group.exchange(complaint)), ""):
             raise UntimeableError(complaint)
-
-
-class LeadingBench(RankBench):
-    def time(self, fewest_pairs: int | None) -> Timing:
-        return super().time(fewest_pairs or FEWEST_STEPS)
-
-    @contextlib.contextmanager
-    def ready(self, compiled: bool) -> Iterator[Callable[[], None]]:
-        group.order(("step", compiled, self.uses_up_inputs))
-        with super().ready(compiled) as step:
-            yield step

@@ -31,9 +31,14 @@ def join(case: Case, rank: int, meeting: Path) -> None:
     distributed.init_process_group(backend, meeting.as_uri(), PATIENCE, case.ddp or 1, rank)
 
 
-def order(message: object = None) -> Any:
-    """Rank 0 gives it, and every rank gets it."""
-    box = [message]
+def lead(message: tuple[object, ...]) -> None:
+    """On rank 0, tell the other ranks what to do next. On those, it does nothing."""
+    if distributed.get_rank() == 0:
+        distributed.broadcast_object_list([message], device=torch.device("cpu"))
+
+
+def follow() -> Any:
+    box = [None]
     distributed.broadcast_object_list(box, device=torch.device("cpu"))
     return box[0]
 

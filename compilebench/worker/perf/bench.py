@@ -11,12 +11,13 @@ from compilebench.records.result import PeakMemory, Timing
 from compilebench.text import describe
 from compilebench.worker import devices
 from compilebench.worker.check.calls import autocasting
-from compilebench.worker.check.runner import CallError, Context, Lanes
+from compilebench.worker.check.runner import CallError, Context, Runner
+from compilebench.worker.check.trace import EagerRun
 from compilebench.worker.check.training import trainable
 from compilebench.worker.compile.compilation import Compilation
 from compilebench.worker.perf import profiling, timing
 from compilebench.worker.state import inputs
-from compilebench.worker.state.snapshot import find_outputs, find_state
+from compilebench.worker.state.snapshot import Role, find_outputs, find_state
 from compilebench.worker.state.tensors import Copier, storage_bytes
 from compilebench.worker.state.walk import tensors_in
 from compilebench.worker.state.workload import Call, Workload
@@ -29,19 +30,17 @@ class UntimeableError(Exception):
 class Bench:
     """Repeats the first call: a forward pass or, in training, a whole step."""
 
-    def __init__(
-        self, lanes: Lanes, workload: Workload, compilation: Compilation, uses_up_inputs: bool
-    ) -> None:
-        self._lanes = lanes
+    def __init__(self, runner: Runner, eager: EagerRun, workload: Workload, compilation: Compilation) -> None:
+        self._runner = runner
         self._workload = workload
         self._compilation = compilation
-        self.uses_up_inputs = uses_up_inputs
-        self._eager = lanes.program(workload).model
-        self._compiled = compilation.wrap(lanes.program(workload))
+        self._changes_inputs = any(key.role is Role.INPUT for key in eager.changed[0])
+        self._eager = runner.program(workload).model
+        self._compiled = compilation.wrap(runner.program(workload))
         self._shared = inputs.held_by(workload)
-        self._synchronise = devices.synchroniser(lanes.case.device)
+        self._synchronise = devices.synchroniser(runner.case.device)
         self._leaves = [tensor for tensor in tensors_in(workload.calls[0]) if tensor.is_leaf]
-        parameters = list(trainable(find_state(workload.model)).values()) if lanes.case.training else []
+        parameters = list(trainable(find_state(workload.model)).values()) if runner.case.training else []
         # A rate of zero is the same work, and keeps the weights the ones that were checked.
         self._optimizer = torch.optim.SGD(parameters, lr=0.0) if parameters else None
 
@@ -53,7 +52,7 @@ class Bench:
         tops = {}
         for side in ("eager", "compiled"):
             with self.ready(side == "compiled") as run:
-                tops[side] = profiling.trace(run, Path(f"{stem}.{side}.json"), self._lanes.case.device)
+                tops[side] = profiling.trace(run, Path(f"{stem}.{side}.json"), self._runner.case.device)
         return tops
 
     def memory(self) -> PeakMemory | None:
@@ -61,7 +60,7 @@ class Bench:
         peaks = []
         for compiled in (False, True):
             with self.ready(compiled) as run:
-                peaks.append(devices.peak_allocation(self._lanes.case.device, run))
+                peaks.append(devices.peak_allocation(self._runner.case.device, run))
         eager, ours = peaks
         if eager is None or ours is None:
             return None
@@ -71,19 +70,19 @@ class Bench:
     def ready(self, compiled: bool) -> Iterator[Callable[[], None]]:
         """Yields one step to run, and afterwards proves that it ran what was checked."""
         call = self._workload.calls[0]
-        if self.uses_up_inputs:
+        if self._changes_inputs:
             call = inputs.rebuilt(call, Copier(), self._shared)
-        self._lanes.upstream.prepare()
+        self._runner.upstream.prepare()
         backward = self._compilation.backward if compiled else contextlib.nullcontext
         function = self._compiled if compiled else self._eager
         graph_runs, compiles = self._compilation.graph_runs, self._compilation.compiles
         self._synchronise()
         try:
-            with self._lanes.stance(compiled):
+            with self._runner.stance(compiled):
                 yield lambda: self._step(function, call, backward)
         except Exception as error:
             if compiled:
-                raise CallError(0, error) from error
+                raise CallError(0, error, compiled=True) from error
             raise UntimeableError(f"eager raised {describe(error)} on repeated calls") from error
         if compiled and self._compilation.compiles != compiles:
             raise UntimeableError("it recompiled while being timed")
@@ -91,11 +90,11 @@ class Bench:
             raise UntimeableError("it fell back to eager while being timed")
 
     def _step(self, function: Callable[..., object], call: Call, backward: Context) -> None:
-        with autocasting(self._lanes.case):
+        with autocasting(self._runner.case):
             result = function(*call.args, **call.kwargs)
-        if self._lanes.case.training:
+        if self._runner.case.training:
             with backward():
-                self._lanes.upstream.backward(find_outputs(result), 0)
+                self._runner.upstream.backward(find_outputs(result), 0)
             if self._optimizer:
                 self._optimizer.step()
                 self._optimizer.zero_grad()

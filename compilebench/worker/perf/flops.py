@@ -9,7 +9,7 @@ import torch
 from torch.utils import flop_counter
 
 from compilebench.records.result import Work
-from compilebench.worker.check.runner import Lanes
+from compilebench.worker.check.runner import Runner
 from compilebench.worker.perf.module_tracker import ModuleTracker
 
 SMALLEST_SHARE = 0.04  # of the step, for a module to be listed
@@ -54,11 +54,11 @@ class Tally:
         if not any(operator.__name__ in FUSED for operator in count.get_flop_counts().get("Global", ())):
             self._watched = count
 
-    def work(self, lanes: Lanes) -> Work | None:
+    def work(self, runner: Runner) -> Work | None:
         if not (count := self._watched):
             count = Count()
             with _unfused_transformers():
-                lanes.step_under(count)
+                runner.step_under(count)
         return count.work()
 
 

@@ -8,26 +8,26 @@ import torch
 
 from compilebench.records import protocol
 from compilebench.records.case import Case
-from compilebench.records.result import Result, Status
-from compilebench.worker import devices
-from compilebench.worker.check.calls import autocast_dtype, prepared
+from compilebench.records.result import Result, Skip, Status
+from compilebench.worker.check.calls import autocast_dtype
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.internals import debugging
-from compilebench.worker.pipeline import MeasureOptions, Pipeline, WorkerContext
+from compilebench.worker.pipeline import MeasureOptions, loaded, run_case
 from compilebench.worker.probe import graphs, script, submodules
 from compilebench.worker.probe.literals import UnwritableError
 from compilebench.worker.state.workload import Workload
+from compilebench.worker.supervised import SupervisedContext
 
 
-def answer(
+def run_probe(
     task: protocol.Measure,
+    probe: protocol.Probe,
     build: Callable[[], Workload],
     backend: Backend,
-    wanted: MeasureOptions,
-    host: WorkerContext,
-    send: Callable[[protocol.Learned], None],
+    options: MeasureOptions,
+    context: SupervisedContext,
 ) -> Result:
-    probe, case = task.probe or protocol.Probe(), task.case
+    case = task.case
     # Probes share kernels, which are found by their source. A shared graph could carry a fault across.
     torch.compiler.config.cache_key_tag = task.folder.name
     is_cut = probe.module or probe.graph is not None
@@ -39,8 +39,7 @@ def answer(
     with contextlib.ExitStack() as stack:
 
         def whole() -> Workload:
-            devices.seed_everything(case.seed)
-            return stack.enter_context(prepared(build(), case))
+            return stack.enter_context(loaded(case, build))
 
         def part() -> Workload:
             return _cut(whole(), case, probe)
@@ -51,18 +50,18 @@ def answer(
             try:
                 script.write(*probe.script, _cut(built, case, probe), place, running, task)
             except UnwritableError as error:
-                return Result(case=case, status=Status.SKIPPED, reason=str(error))
+                return Result.skipped(case, Skip.UNAVAILABLE, str(error))
         elif probe.outline:
             outline = submodules.outline if probe.outline == "modules" else graphs.outline
-            send(protocol.Learned(outline(part(), case)))
+            context.send(protocol.Learned(outline(part(), case)))
         else:
             steps = (
                 stack.enter_context(debugging.switched_off(probe.subsystem, probe.enabled))
                 if probe.subsystem
                 else {}
             )
-            result = Pipeline(running, part, backend, wanted, host).run()
-            send(protocol.Learned(list(steps)))
+            result = run_case(running, part, backend, options, context)
+            context.send(protocol.Learned(list(steps)))
             return result
     return Result(case=case, status=Status.PASS)
 

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from compilebench.records.case import Case
-from compilebench.worker.check.calls import INPUT_GRADIENTS, autocasting
-from compilebench.worker.check.runner import Lanes
+from compilebench.worker.check.calls import Addition, autocasting
+from compilebench.worker.check.runner import Runner
 from compilebench.worker.state.tensors import Copier
 from compilebench.worker.state.workload import Workload
 
 
 def replay(workload: Workload, case: Case, run: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
     """`run` is given the model, and returns what to call. A part adds other shapes for itself."""
-    lanes = Lanes(case.static, workload, None, frozenset({INPUT_GRADIENTS}))
-    with lanes.open(Copier(), compiled=False) as opened, autocasting(lanes.case):
+    runner = Runner(case.static, workload, refused=frozenset({Addition.INPUT_GRADIENTS}))
+    with runner.open(Copier(), compiled=False) as opened, autocasting(runner.case):
         function = run(opened.model)
         for call in opened.calls:
             with contextlib.suppress(Exception):  # eager may refuse a call that was added

@@ -3,7 +3,6 @@
 import re
 import shutil
 import sys
-from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -21,13 +20,12 @@ from compilebench.records.target import Target
 from compilebench.text import redact
 from compilebench.worker import internals
 from compilebench.worker.check.calls import autocast_dtype, autocasting
-from compilebench.worker.check.runner import Lanes
-from compilebench.worker.check.stages import Checker
+from compilebench.worker.check.runner import Runner, first_eager_run
+from compilebench.worker.check.trace import EagerRun
 from compilebench.worker.compile import compiler_options
 from compilebench.worker.internals import dynamo
 from compilebench.worker.probe import expressions
 from compilebench.worker.probe.literals import Literals, UnwritableError
-from compilebench.worker.shared_files import SharedFiles
 from compilebench.worker.state import inputs
 from compilebench.worker.state.snapshot import find_outputs
 from compilebench.worker.state.tensors import Copier
@@ -45,9 +43,9 @@ def write(
     """`place` is the expression for the workload's model within the whole one."""
     if failure.wrong and failure.wrong.reweighted:
         raise UnwritableError("with the model's own weights, the fault is lost in rounding")
-    lanes = Checker(partial(Lanes, case, workload, None), SharedFiles()).lanes
-    order = [*range(len(lanes.workload.calls)), 0][: failure.wrong.call + 1 if failure.wrong else None]
-    calls = [lanes.workload.calls[index] for index in order]
+    runner, eager, _ = first_eager_run(Runner(case, workload))
+    order = [*range(len(runner.workload.calls)), 0][: failure.wrong.call + 1 if failure.wrong else None]
+    calls = [runner.workload.calls[index] for index in order]
     is_graph = bool(task.probe and task.probe.graph is not None)
     target = None if is_graph else Target.parse(task.entry.build)
     is_copied = target is not None and target.package_root() == target.path.parent
@@ -62,16 +60,16 @@ def write(
         values["model"] = literals(workload.model)
     values["calls"] = [literals(tuple(call)) for call in calls]
     if case.varies_shapes:
-        for tensors, dim in inputs.varying_dimensions(lanes.workload.calls):
+        for tensors, dim in inputs.varying_dimensions(runner.workload.calls):
             marked = (tensor for index, tensor in tensors.items() if index < len(calls))
             literals.statements += [internals.MARK_DYNAMIC.format(literals(t), dim) for t in marked]
     if case.training:
-        functions = _upstream_gradients(lanes, len(calls), literals)
+        functions = _upstream_gradients(runner, len(calls), literals)
         values["backward"] = [functions[index] for index in order]
     if failure.wrong:
         values["wrong"] = failure.wrong
         values["look"] = expressions.of_wrong(failure.wrong, workload.model, calls[-1])
-    values |= _settings(case, lanes, literals)
+    values |= _settings(case, eager, literals)
     values["paths"] = _users_folders(
         task.case, [each for each in (target, Target.parse(case.backend)) if each]
     )
@@ -139,25 +137,25 @@ def _function(text: str, literals: Literals) -> str:
     return f"{literals(target.module() if target else sys.modules[place])}.{name}"
 
 
-def _upstream_gradients(lanes: Lanes, count: int, literals: Literals) -> list[str]:
+def _upstream_gradients(runner: Runner, count: int, literals: Literals) -> list[str]:
     """For each call, a function from its output to the arguments of `backward`."""
     functions = []
     with (
-        lanes.stance(compiled=False),
-        lanes.open(Copier(), compiled=False) as opened,
-        autocasting(lanes.case),
+        runner.stance(compiled=False),
+        runner.open(Copier(), compiled=False) as opened,
+        autocasting(runner.case),
     ):
         for index, call in enumerate(opened.calls[:count]):
-            roots = lanes.upstream.for_roots(find_outputs(opened.model(*call.args, **call.kwargs)), index)
+            roots = runner.upstream.for_roots(find_outputs(opened.model(*call.args, **call.kwargs)), index)
             outputs = ", ".join(expressions.within("output", name.removeprefix("output")) for name in roots)
             gradients = literals([gradient for _, gradient in roots.values()])
             functions.append(f"lambda output: ([{outputs}], {gradients})")
     return functions
 
 
-def _settings(case: Case, lanes: Lanes, literals: Literals) -> dict[str, Any]:
+def _settings(case: Case, eager: EagerRun, literals: Literals) -> dict[str, Any]:
     options = compiler_options.options(case)
-    options += internals.EAGER_RANDOM_NUMBERS if lanes.drew_random_numbers else ()
+    options += internals.EAGER_RANDOM_NUMBERS if eager.drew_random_numbers else ()
     backend, file = repr(case.backend), Target.parse(case.backend)
     loads = file is not None and file.package_root() == file.path.parent
     if file and loads:
@@ -173,8 +171,8 @@ def _settings(case: Case, lanes: Lanes, literals: Literals) -> dict[str, Any]:
         "options": [f"{modules[component]}.{key} = {value!r}" for component, key, value in options],
         "backend": backend,
         "loads": loads,
-        "as_written": case.as_written and bool(lanes.own_backends),
-        "arrives_compiled": bool(lanes.own_backends),
+        "as_written": case.as_written and bool(eager.own_backends),
+        "arrives_compiled": bool(eager.own_backends),
         "compiled_autograd": ("dynamo", "compiled_autograd", True) in options and dynamo.COMPILED_AUTOGRAD,
         "exports": case.backend in EXPORT_BACKENDS,
         "ahead_of_time": case.backend == AOT_INDUCTOR,

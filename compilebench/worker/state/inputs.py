@@ -44,6 +44,11 @@ def rebuilt(inputs: T, change: Callable[[torch.Tensor], torch.Tensor], shared: d
     return copy.deepcopy(inputs, memo)
 
 
+def copied(inputs: T, workload: Workload) -> T:
+    """A copy of a call's inputs, which the workload's model may then write to."""
+    return rebuilt(inputs, Copier(), held_by(workload))
+
+
 def redrawn(call: Call, generator: torch.Generator, shared: dict[int, object]) -> Call:
     """A call on new data with the dtypes, strides and range of `call`."""
     fresh = rebuilt(call, Copier(), shared)
@@ -80,25 +85,27 @@ def with_batch_size(call: Call, size: int, shared: dict[int, object]) -> Call:
     return _resized(call, lambda tensor: [0] if tensor.shape[:1] == (old,) else [], size, shared)
 
 
-def other_shapes(call: Call, shared: dict[int, object]) -> Iterator[tuple[str, list[Call]]]:
-    """For the batch size and the sequence length: a name, and calls at two other sizes, one of them odd."""
-    if batch := batch_size(call):
-        yield "other batch sizes", [with_batch_size(call, size, shared) for size in (batch + 1, batch + 2)]
-    # Token ids are (batch, length) and features are (batch, length, width).
+def other_batch_sizes(call: Call, shared: dict[int, object]) -> list[Call]:
+    """Two more calls, of which one has an odd size."""
+    batch = batch_size(call)
+    return [with_batch_size(call, size, shared) for size in (batch + 1, batch + 2)] if batch else []
+
+
+def other_lengths(call: Call, shared: dict[int, object]) -> list[Call]:
+    """Two more calls. Token ids are taken to be (batch, length), and features (batch, length, width)."""
     sequences = [tensor for tensor in tensors_in(call) if tensor.dim() == 2 + tensor.is_floating_point()]
-    if sequences and (length := sequences[0].shape[1]) > 1:
+    if not sequences or (length := sequences[0].shape[1]) <= 1:
+        return []
 
-        def dims(tensor: torch.Tensor) -> list[int]:
-            matching = [dim for dim in range(1, tensor.dim()) if tensor.shape[dim] == length]
-            return matching[:1] if tensor.shape == sequences[0].shape else matching
+    def dims(tensor: torch.Tensor) -> list[int]:
+        matching = [dim for dim in range(1, tensor.dim()) if tensor.shape[dim] == length]
+        return matching[:1] if tensor.shape == sequences[0].shape else matching
 
-        # Shorter, because a position table may end at the given length.
-        sizes = (
-            (length - 1, length // 2 + length // 2 % 2 - length % 2)
-            if length > 7
-            else (length + 1, length + 2)
-        )
-        yield "other sequence lengths", [_resized(call, dims, size, shared) for size in sizes]
+    # Shorter if they can be, because a position table may end at the given length. One is odd.
+    shorter = length - 1, length // 2 + length // 2 % 2 - length % 2
+    return [
+        _resized(call, dims, size, shared) for size in (shorter if length > 7 else (length + 1, length + 2))
+    ]
 
 
 def varying_dimensions(calls: Sequence[Call]) -> Iterator[tuple[dict[int, torch.Tensor], int]]:

@@ -1,4 +1,4 @@
-"""Writes down everything that a caller could see after a call."""
+"""Takes snapshots of everything that a caller could see after a call."""
 
 import enum
 import types
@@ -37,7 +37,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """One thing: `form` must match exactly, and `values` are numbers for the comparator."""
+    """Of one object: `form` must match exactly, and `values` are numbers for the comparator."""
 
     form: str
     values: torch.Tensor | None = None
@@ -69,7 +69,7 @@ def observe(found: Found, before: Observation | None = None, copy: bool = True) 
     """Whatever is as it was `before` is recorded as the very same `Seen`, which costs no memory."""
     observation = {}
     for key, item in found.items():
-        now = see(item)
+        now = take(item)
         earlier = before.get(key) if before else None
         if earlier and same(earlier, now):
             observation[key] = earlier
@@ -80,10 +80,10 @@ def observe(found: Found, before: Observation | None = None, copy: bool = True) 
     return observation
 
 
-def see(item: Any) -> Snapshot:
+def take(item: Any) -> Snapshot:
     """The values returned may share memory with `item`."""
     if isinstance(item, torch.Tensor):
-        return _see_tensor(item)
+        return _of_tensor(item)
     kind = type(item).__name__
     if isinstance(item, np.ndarray | np.number) and item.dtype.kind in "biufc":
         array = np.array(item, dtype=item.dtype.newbyteorder("="), order="C")
@@ -139,7 +139,7 @@ def aliases(outputs: Found, others: Iterable[tuple[Key, Any]]) -> Observation:
     return observation
 
 
-def _see_tensor(tensor: torch.Tensor) -> Snapshot:
+def _of_tensor(tensor: torch.Tensor) -> Snapshot:
     if tensor.is_nested:
         return Snapshot(f"a nested tensor of {tensor.size(0)}")
     if torch.nn.parameter.is_lazy(tensor):

@@ -10,14 +10,20 @@ import numpy as np
 import torch
 
 from compilebench.errors import UserError
+from compilebench.records.result import Skip
 from compilebench.worker.internals import dynamo
+from compilebench.worker.state.walk import tensors_in
 
 CHECKED_CALLS = 3  # at least this many, on different inputs
 ONE_CALL = (torch.Tensor, np.ndarray, tuple, list, Mapping)  # any other iterable holds batches
 
 
 class SkipError(Exception):
-    """A loader leaves the case out on purpose. The message says why."""
+    """The case is left out on purpose. The message says why."""
+
+    def __init__(self, why: str, kind: Skip = Skip.UNAVAILABLE) -> None:
+        super().__init__(kind.reason(why))
+        self.kind = kind
 
 
 class Call(NamedTuple):
@@ -64,6 +70,12 @@ class Workload:
                 calls.append(Call.of(given))
         note = f"the model has no argument for {', '.join(sorted(unused))} of each batch, which is left out"
         return cls(model, tuple(calls), batch_size=batch_size, notes=(note,) * bool(unused))
+
+    def parameter_count(self) -> int | None:
+        """None if some are lazy."""
+        parameters = [tensor for tensor in tensors_in(self.model) if isinstance(tensor, torch.nn.Parameter)]
+        is_lazy = any(map(torch.nn.parameter.is_lazy, parameters))
+        return None if is_lazy else sum(parameter.numel() for parameter in parameters)
 
     @classmethod
     def drawn(cls, model: object, draw: Callable[[], object], batch_size: int) -> "Workload":

@@ -27,7 +27,7 @@ def short_changes_the_last_window(gm, example_inputs):
     ("backend", "status"),
     [(planted.rounding_noise, "pass"), (short_changes_the_last_window, "fail_accuracy")],
 )
-def test_a_gradient_fault_is_seen_under_the_noise_of_tipped_relus(backend, status):
+def test_a_gradient_fault_is_seen_under_the_noise_of_relus(backend, status):
     result = check(deep, backend=backend, training=True)
     assert result.status == status
     assert result or result.wrong.reweighted

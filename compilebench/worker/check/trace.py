@@ -1,0 +1,55 @@
+"""What a run of a model leaves behind for the check."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+
+from compilebench.worker.state.snapshot import Key, Observation
+
+Trace = list[Observation]  # one for each call
+Place = tuple[int, Key]  # a call, and something that a caller could see after it
+
+
+class Step(NamedTuple):
+    """Eager's SGD step after the first call. Every run takes it, then goes on from eager's result."""
+
+    rate: float
+    parameters: Observation
+
+
+@dataclass(frozen=True, eq=False)
+class EagerRun:
+    """The first eager run, against which all others are measured."""
+
+    trace: Trace
+    changed: list[set[Key]]  # what each call produced or altered
+    precision: torch.dtype  # that the model computes in
+    step: Step | None = None  # in training
+    has_data: bool = True  # its inputs hold a tensor or an array
+    has_other_data: bool = True  # eager accepted other data than the first call's
+    has_kinks: bool = False  # a gradient flows through a ReLU, a maximum or the like
+    drew_random_numbers: bool = False
+    own_backends: frozenset[str] = frozenset()  # of the compiled functions that the model itself calls
+
+    def changed_places(self) -> Iterator[Place]:
+        return ((call, key) for call, keys in enumerate(self.changed) for key in keys)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.trace, self.changed)
+
+
+def digest(trace: Trace, changed: list[set[Key]]) -> str:
+    """A hash of every bit that the calls produced or altered."""
+    summary = hashlib.sha256()
+    for observation, keys in zip(trace, changed, strict=True):
+        for key in sorted(keys):
+            summary.update(f"{key} {observation[key].form}".encode())
+            if (values := observation[key].values) is not None and values.numel():
+                flat = values.cpu().flatten().contiguous()
+                summary.update(flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data)
+    return summary.hexdigest()[:16]

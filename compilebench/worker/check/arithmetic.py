@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from compilebench.worker.check.policy import HALF, Policy
-from compilebench.worker.internals import TorchDispatchMode, tree_map_only, written_arguments
+from compilebench.worker.internals import GROUPED_PRODUCT, TorchDispatchMode, tree_map_only, written_arguments
 
 FLOATS = (*HALF, torch.float32, torch.float64)
 CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds its whole batch at once
@@ -81,7 +81,7 @@ class Wider(_Arithmetic):
         written = written_arguments(func)
         args = [value if key in written else self._widen(value) for key, value in enumerate(args)]
         kwargs = {key: value if key in written else self._widen(value) for key, value in kwargs.items()}
-        if name == "_grouped_mm" and args[0].dtype == torch.float64:
+        if name == GROUPED_PRODUCT and args[0].dtype == torch.float64:
             return _multiply_groups(*args, **kwargs)
         return _convolve(*args) if name == "convolution" else func(*args, **kwargs)
 

@@ -35,6 +35,7 @@ MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"} | {
     "_compiled_call_impl",
     "_is_torch_compile",
 }
+GROUPED_PRODUCT = "_grouped_mm"
 BatchNorm = torch.nn.modules.batchnorm._BatchNorm
 Dropout = torch.nn.modules.dropout._DropoutNd
 

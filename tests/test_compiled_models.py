@@ -14,8 +14,13 @@ def too_large(graph, _):
     return lambda *args: [out * 1.5 for out in graph(*args)]
 
 
+class Net(nn.Sequential):
+    def forward(self, x):  # some releases' Module.compile skips torch's own forward
+        return super().forward(x)
+
+
 def net():
-    return nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 4))
+    return Net(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 4))
 
 
 def wrapped(backend):

@@ -1,8 +1,7 @@
 import random
 
 import pytest
-from test_comparison import timed
-from test_expected import result, write_run
+from records import result, timed, write_run
 
 from compilebench.runs import folder
 from compilebench.text import one_line

@@ -1,42 +1,24 @@
 import math
 import random
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_expected import TEMPLATE, TOO_SLOW, call, result, write_run
+from records import call, result, run_in_memory, timed, too_slow, write_run
 
-from compilebench.analysis.changes import Verdict
+from compilebench.analysis.changes import Change, Thresholds
 from compilebench.analysis.comparison import compare
-from compilebench.analysis.run_table import Metric, side_of
 from compilebench.analysis.significance import Error, margin
 from compilebench.cli.compare import compare as command
 from compilebench.errors import UserError
-from compilebench.records.result import CompileTime, Cost, Fingerprint, Mismatch, PeakMemory, Timing
-from compilebench.runs.folder import Run
+from compilebench.records.result import Fingerprint, Mismatch
+from compilebench.runs.rows import Metric
+from compilebench.runs.run_table import table_of
 from compilebench.text import one_line
 
 
-def timed(
-    name, eager=1.0, compiled=1.0, compile_s=20.0, cache="cold", memory=1.0, noise=0.01, rng=None, **fields
-):
-    """A model of 20 ms eager and 10 ms compiled, scaled."""
-    rng = rng or random.Random(0)
-    pairs = range(rng.choice([6, 10, 40]))
-    samples = [[s * rng.lognormvariate(0, noise) for _ in pairs] for s in (0.02 * eager, 0.01 * compiled)]
-    figures = {
-        "timing": Timing(eager_s=samples[0], compiled_s=samples[1]),
-        "compile_time": CompileTime(phases={"build": Cost(wall_s=1, cpu_s=compile_s)}, cache=cache),
-        "memory": PeakMemory(eager_bytes=10**8, compiled_bytes=int(10**8 * memory)),
-        "batch_size": 2,
-    }
-    return result(name, **figures | fields)
-
-
 def side(results):
-    manifest = TEMPLATE.model_copy(update={"cases": tuple(item.case for item in results)})
-    return side_of(Run(Path("run"), manifest, {item.case.id: item for item in results}))
+    return table_of(run_in_memory(results))
 
 
 def night(rng, models=10, slowdown=0.0):
@@ -51,10 +33,8 @@ def night(rng, models=10, slowdown=0.0):
 
 
 def flagged(old, new, drift=1.0):
-    changes = compare(side([old]), side([new]), 0.05, drift).cases[0].changes
-    return {
-        str(metric): str(c.verdict) for metric, c in changes.items() if c.verdict is not Verdict.UNCHANGED
-    }
+    changes = compare(side([old]), side([new]), Thresholds(drift=drift)).cases[0].figures
+    return {str(metric): str(c.change) for metric, c in changes.items() if c.change is not Change.UNCHANGED}
 
 
 @pytest.fixture
@@ -68,20 +48,20 @@ def compared(tmp_path):
 @pytest.mark.parametrize(("models", "rounds"), [(10, 30), (200, 3)])
 def test_identical_runs_on_a_drifting_machine_never_regress(models, rounds):
     rng = random.Random(1)
-    assert not any(compare(night(rng, models), night(rng, models), 0.05, 1).fails for _ in range(rounds))
+    assert not any(compare(night(rng, models), night(rng, models), Thresholds()).fails for _ in range(rounds))
 
 
 def test_fifteen_percent_slower_is_seen_on_nine_models_of_ten():
     rng = random.Random(2)
-    rounds = [compare(night(rng), night(rng, slowdown=0.15), 0.05, 1).cases for _ in range(40)]
-    seen = [sum(c.changes[Metric.SPEEDUP].verdict is Verdict.REGRESSED for c in cases) for cases in rounds]
+    rounds = [compare(night(rng), night(rng, slowdown=0.15), Thresholds()).cases for _ in range(40)]
+    seen = [sum(c.figures[Metric.SPEEDUP].change is Change.REGRESSED for c in cases) for cases in rounds]
     assert sum(count >= 9 for count in seen) >= 0.95 * len(rounds)
 
 
 def test_a_loss_too_small_for_any_one_case_shows_in_the_mean():
     old, new = (side([timed(f"m{i}", compiled=scale) for i in range(50)]) for scale in (1, 1.07))
-    found = compare(old, new, 0.05, 1)
-    assert {case.verdict for case in found.cases} == {Verdict.UNCHANGED}
+    found = compare(old, new, Thresholds())
+    assert {case.overall for case in found.cases} == {Change.UNCHANGED}
     assert found.fails
 
 
@@ -151,13 +131,13 @@ def test_more_noise_or_more_cases_need_a_larger_change(size, freedom, tests):
         (timed("m"), result("m", None), 1, "not finished"),
         (None, result("m", None), 1, "not finished"),
         (timed("m"), result("m", "skipped", reason="too big"), 1, "missing: skipped (too big)"),
-        (timed("m"), result("m", "skipped", reason=TOO_SLOW), 0, "Dropped out: m (not in --fast)"),
+        (timed("m"), too_slow("m"), 0, "Dropped out: m (not in --fast)"),
         (timed("m"), result("m"), 1, "could no longer be timed"),
         (timed("m"), timed("m", breaks=2), 0, "graph breaks: 0 -> 2"),
         (timed("m"), timed("m", compiled=4, batch_size=8), 0, "not comparable: batch size 2 -> 8"),
         (timed("m"), timed("m", compiled=4, axes={"variant": "layers2"}), 0, "not comparable: variant"),
-        (timed("m"), timed("m", compiled=4, axes={"pretrained": True}), 0, "not comparable: weights"),
-        (timed("m"), timed("m", compiled=4, axes={"checkout": "/tb"}), 0, "not comparable: checkout"),
+        (timed("m"), timed("m", compiled=4, axes={"pretrained": True}), 0, "not comparable: pretrained"),
+        (timed("m"), timed("m", compiled=4, axes={"source_dir": "/tb"}), 0, "not comparable: checkout"),
         (timed("m"), timed("m", compiled=4, axes={"threads": 1}), 0, "not comparable: threads"),
     ],
 )

@@ -1,73 +1,17 @@
 import subprocess
 import sys
-from datetime import UTC, datetime
 
 import pytest
-from click.testing import CliRunner
-from conftest import TESTS, read_csv
+from conftest import read_csv
+from records import CONFIGURATION, call, key, ours, result, too_slow, write_run
 
 import compilebench
-from compilebench.analysis import expected
 from compilebench.cli.check import check
 from compilebench.errors import UserError
-from compilebench.records.case import Case
-from compilebench.records.options import Options, Selection, Settings
-from compilebench.records.result import Capture, Result, Timing
-from compilebench.records.suite import Catalog, Entry, Suite
-from compilebench.runs import folder
-from compilebench.runs.spreadsheets import spreadsheets
-from compilebench.sweep import plan
+from compilebench.records.options import Options
+from compilebench.records.result import Timing
+from compilebench.runs import expected
 from compilebench.system import files
-from compilebench.views import gate
-
-CONFIGURATION = "inductor/inference/float32/cpu"
-TOO_SLOW = plan.why_not_fast(Suite("zoo", Catalog(fast_limit_s=1, models={"m": Entry()})), "m")
-TEMPLATE = folder.read(TESTS / "data" / "format-1").manifest
-
-
-def result(name, status="pass", breaks=0, axes=(), **fields):
-    """With no status, a case that was planned and never finished."""
-    case = Case(**{"suite": "zoo", "name": name, "dtype": "float32", "threads": 2, **dict(axes)})
-    if not status:
-        return case
-    counters = {name: 0 for name, field in Capture.model_fields.items() if field.is_required()} | {
-        "calls_captured": 7,
-        "break_reasons": {"print": breaks},
-    }
-    return Result(
-        case=case, status=status, capture=Capture(**counters) if status == "pass" else None, **fields
-    )
-
-
-def write_run(path, results, environment=(), accuracy=False, **selection):
-    cases = tuple(getattr(item, "case", item) for item in results)
-    options = Options(
-        selection=Selection(**{"suites": ("zoo",), **selection}),
-        axes={"backend": sorted({case.backend for case in cases})},
-        settings=Settings(accuracy=accuracy),
-    )
-    changes = {"started": datetime(2026, 1, 1, tzinfo=UTC), "options": options, "cases": cases, "sources": {}}
-    changes["environment"] = TEMPLATE.environment.model_copy(update=dict(environment))
-    run = folder.create(path, TEMPLATE.model_copy(update=changes))
-    for item in results:
-        if isinstance(item, Result):
-            run.add(item)
-    for name, text in spreadsheets(run).items():
-        (path / name).write_text(text)
-    return path
-
-
-def call(command, *args):
-    done = CliRunner().invoke(command, list(map(str, args)), standalone_mode=False, catch_exceptions=False)
-    return done.return_value, done.output
-
-
-def key(name, configuration=CONFIGURATION):
-    return f"zoo/{name}/{configuration}"
-
-
-def ours(*rows):
-    return "\n".join(["case,status,graph_breaks,note", *rows, ""])
 
 
 @pytest.fixture
@@ -94,7 +38,7 @@ def held(tmp_path, file):
         ("oom,", {"status": "OOM"}, 0, "known failure"),
         ("skipped,", {"status": "skipped", "reason": "too big"}, 0, "as expected"),
         (None, {"status": "skipped", "reason": "too big"}, 0, "skipped, unlisted"),
-        ("pass,0", {"status": "skipped", "reason": TOO_SLOW}, 0, "left out (not in --fast)"),
+        ("pass,0", {"status": "skipped", "skip": "not in --fast"}, 0, "left out (not in --fast)"),
         ("pass,0", {"status": "crash"}, 1, "new failure"),
         ("pass,0", {"status": "inconclusive"}, 1, "new failure"),
         (None, {"status": "crash"}, 1, "new failure"),
@@ -152,7 +96,7 @@ def test_a_row_without_a_result_vanished_unless_it_was_left_out(held, absent, se
 
 
 def test_an_empty_result_never_passes_and_never_updates(held, file, tmp_path):
-    text, results = ours(f"{key('m')},pass,0"), [result("m", "skipped", reason=TOO_SLOW)]
+    text, results = ours(f"{key('m')},pass,0"), [too_slow("m")]
     assert held(text, results)[0] == 1
     with pytest.raises(UserError, match="no case has a result"):
         held(text, results, "--update", "--prune")
@@ -207,7 +151,7 @@ def test_update_loses_nothing_that_a_person_typed(held, file):
 
 @pytest.mark.parametrize(("flags", "kept"), [((), "abcd"), (("--prune",), "ad")])
 def test_update_keeps_rows_that_were_not_covered_unless_pruning(held, file, flags, kept):
-    results = [result("a"), result("c", "skipped", reason=TOO_SLOW), result("d", None)]
+    results = [result("a"), too_slow("c"), result("d", None)]
     held(ours(*(f"{key(name)},pass,0" for name in "abcd")), results, "--update", *flags)
     assert [(row["case"], row["status"]) for row in read_csv(file)] == [(key(name), "pass") for name in kept]
 
@@ -238,7 +182,7 @@ def test_an_upstream_file_cannot_hold_a_matrix(held, file):
     with pytest.raises(UserError, match="several cases of a"):
         held(upstream("a,pass,0,7"), [result("a"), result("a", "crash", axes={"backend": "eager"})])
     with pytest.raises(UserError, match="one configuration"):
-        gate.read_before_sweep(file, Options(axes={"backend": ["inductor", "eager"]}))
+        expected.read_before_sweep(file, Options(axes={"backend": ["inductor", "eager"]}))
 
 
 @pytest.mark.parametrize(
@@ -264,7 +208,7 @@ def test_a_runs_own_csv_files_can_be_checked_unless_cut_off(held, file, tmp_path
     assert call(check, table, "--expected", file)[0] == 0
     with pytest.raises(UserError, match="two files of one kind"):
         call(check, accuracy, "--expected", file)
-    table.write_text(table.read_text()[:-40])
+    table.write_text(table.read_text()[:-20])
     with pytest.raises(UserError, match=r"line 3.*cut off"):
         call(check, table, "--expected", file)
 

@@ -1,83 +1,21 @@
 import json
-import math
-import random
 import shlex
 import shutil
-from datetime import timedelta
 from xml.etree import ElementTree
 
 import pytest
-from conftest import TESTS
 from markdown_it import MarkdownIt
+from records import DATA, TEXT, case, ended, passed, write_awkward_run, write_nights, write_run
 
 from compilebench.analysis import trends
-from compilebench.analysis.history import read_history
 from compilebench.analysis.summary import summaries
-from compilebench.analysis.timeline import changes, steps
+from compilebench.analysis.timeline import events
 from compilebench.errors import UserError
-from compilebench.records.case import Case
-from compilebench.records.result import CompileTime, Cost, PeakMemory, Result, Status, Timing
+from compilebench.records.result import Status
 from compilebench.runs import folder
-from compilebench.runs.spreadsheets import spreadsheets
-from compilebench.views.entries import entries
+from compilebench.runs.history import read_history
+from compilebench.views.cases import log_tail, payback
 from compilebench.views.report import write_report
-
-FORMAT_1 = TESTS / "data" / "format-1"
-TEXT = """=1+1 </script><img src=x> <!-- ]]> &lt; "'$(x)'" ``` \\| *a* [b](c) @d {{ 1 }}"""
-UNPRINTABLE = "\x1b[31m\x00\x08"
-
-
-def case(name, **axes):
-    return Case(**{"suite": "timm", "name": name, "threads": 2, **axes})
-
-
-def passed(name, speedup=2.0, spread=0.001, compile_s=10.0, cache="cold", breaks=0, **axes):
-    eager = [0.02 * (1 + spread * offset) for offset in (-2, -1, 0, 0, 1, 2)]
-    phases = dict.fromkeys(("dynamo", "build"), Cost(wall_s=compile_s / 2, cpu_s=compile_s))
-    capture = folder.read(FORMAT_1).results[0].capture
-    return Result(
-        case=case(name, **axes),
-        status=Status.PASS,
-        capture=capture.model_copy(update={"break_reasons": {"print": breaks} if breaks else {}}),
-        compile_time=CompileTime(phases=phases, cache=cache, alone=False),
-        timing=Timing(eager_s=eager, compiled_s=[0.02 / speedup] * 6),
-        memory=PeakMemory(eager_bytes=3_000_000, compiled_bytes=2_000_000),
-    )
-
-
-def ended(name, status=Status.FAIL_TO_RUN, reason="it broke", **axes):
-    return Result(case=case(name, **axes), status=status, reason=reason)
-
-
-def make_run(path, items, night=0, **environment):
-    """An item that is only a case is left unfinished."""
-    manifest = folder.read(FORMAT_1).manifest
-    changed = {
-        "started": manifest.started + timedelta(days=night),
-        "cases": tuple(getattr(item, "case", item) for item in items),
-        "environment": manifest.environment.model_copy(update=environment),
-    }
-    run = folder.create(path, manifest.model_copy(update=changed))
-    for item in items:
-        if isinstance(item, Result):
-            run.add(item)
-    (path / "results.csv").write_text(spreadsheets(run)["results.csv"])
-    return run
-
-
-def make_nights(root, *nights):
-    """Their names sort the wrong way round."""
-    return [make_run(root / f"run-{99 - night}", items, night).path for night, items in enumerate(nights)]
-
-
-def awkward_run(path, night=0):
-    text = TEXT + UNPRINTABLE
-    items = [passed(TEXT, backend=TEXT), ended(text, reason=text, backend=TEXT)]
-    run = make_run(path, items, night, torch_version=text)
-    log = run.log(items[1].case)
-    log.parent.mkdir()
-    log.write_bytes(b"\xff" + f"\uffff\n```\n</details>\n{text}\n".encode())
-    return run
 
 
 def report(paths, out):
@@ -86,7 +24,7 @@ def report(paths, out):
 
 
 def found(paths):
-    return [(item.night, item.case.split("/")[1], *item[2:]) for item in changes(read_history(paths))]
+    return [(item.night, item.case.split("/")[1], *item[2:]) for item in events(read_history(paths))]
 
 
 @pytest.fixture
@@ -100,30 +38,29 @@ def mixed(tmp_path):
         ended("slow", Status.SKIPPED, "too slow"),
         case("stopped"),
     ]
-    return make_run(tmp_path / "mixed", items).path
+    return write_run(tmp_path / "mixed", items)
 
 
 @pytest.mark.parametrize("extension", ["html", "MD", "xml", "json"])
 def test_the_command_reports_on_a_format_1_run_without_torch(cli, tmp_path, extension):
-    outcome = cli("report", FORMAT_1, "--out", f"r.{extension}", PYTHONPROFILEIMPORTTIME="1")
+    outcome = cli("report", DATA / "format-1", "--out", f"r.{extension}", PYTHONPROFILEIMPORTTIME="1")
     assert outcome.code == 0
     assert "fail_accuracy" in (tmp_path / f"r.{extension}").read_text()
     assert "torch" not in outcome.stderr.split()
 
 
 def test_a_summary_averages_passes_and_counts_unfinished_cases_against_the_rate(mixed):
-    eager, inductor = summaries(read_history([mixed]).nights[0].points.values()).values()
-    assert (inductor.verdict, inductor.pass_rate) == ("2 of 5 passed", "40%")
+    eager, inductor = summaries(read_history([mixed]).nights[0].rows.values()).values()
+    assert (inductor.headline, inductor.pass_rate) == ("2 of 5 passed", "40%")
     assert inductor.mean("speedup") == (pytest.approx(2, rel=1e-3), 2)
     assert inductor.mean("memory_ratio") == (pytest.approx(1.5), 2)
     assert inductor.conditions == "cold, sharing the machine"
     assert eager.mean("compile_cpu_s") == (pytest.approx(20), 1)
 
 
-def test_a_compile_pays_back_only_if_it_is_surely_faster(tmp_path):
+def test_a_compile_pays_back_only_if_it_is_surely_faster():
     items = [passed("a", 2, 0, 9.995), passed("b", 0.9), passed("c", 1.01, 0.1), ended("d", Status.SKIPPED)]
-    history = read_history([make_run(tmp_path / "run", items).path])
-    assert [entry.payback for entry in entries(history)] == ["1,000", "never", "unclear", ""]
+    assert [payback(item)[1] for item in items] == ["1,000", "never", "unclear", ""]
 
 
 def test_junit_tells_failures_errors_skips_and_unfinished_cases_apart(mixed, tmp_path):
@@ -144,20 +81,15 @@ def test_junit_tells_failures_errors_skips_and_unfinished_cases_apart(mixed, tmp
 def test_a_report_names_the_first_changed_files_of_torch(tmp_path):
     source = {f"f{index:04}.py": "a" for index in range(2000)}
     nights = [{}, source, source | {"f0007.py": "b"}, dict.fromkeys(source, "c")]
-    paths = [make_run(tmp_path / str(n), [passed("a")], n, torch_source=s).path for n, s in enumerate(nights)]
+    paths = [
+        write_run(tmp_path / str(n), [passed("a")], {"torch_source": s}, night=n)
+        for n, s in enumerate(nights)
+    ]
     assert "only one of the two runs recorded" in report(paths[:2], tmp_path / "r.md")
     assert "! torch/f0007.py: changed\n```" in report(paths[:3], tmp_path / "r.md")
     text = report(paths, tmp_path / "r.md")
     assert text.count("! torch/") == 10
     assert "1990 more" in text
-
-
-def test_an_earlier_run_of_an_older_format_is_read_from_its_table(tmp_path, monkeypatch):
-    paths, opened, read = make_nights(tmp_path, [passed("a")], [passed("a")]), [], folder.read
-    monkeypatch.setattr(folder, "FORMAT", folder.FORMAT + 1)
-    monkeypatch.setattr(folder, "read", lambda path: opened.append(path) or read(path))
-    read_history(paths)
-    assert set(opened) == {paths[1]}
 
 
 def test_database_records_hold_only_what_was_measured(mixed, tmp_path):
@@ -168,34 +100,39 @@ def test_database_records_hold_only_what_was_measured(mixed, tmp_path):
     assert len(by) == len(inductor)
     speedup = by["fast", "speedup"]
     assert speedup["metric"]["benchmark_values"] == [pytest.approx(4, rel=1e-3)]
-    assert speedup["model"]["origins"] == ["timm_models"]
+    assert speedup["model"]["origins"] == ["zoo"]
     assert speedup["benchmark"]["extra_info"]["batch_size"] == 8
     assert by["stopped", "accuracy"]["metric"]["extra_info"] == {"benchmark_values": ["not_finished"]}
     assert ("fast_layers2", "speedup") in by
     assert not {("wrong", "speedup"), ("fast", "compilation_latency"), ("slow", "accuracy")} & set(by)
 
 
+def test_the_database_knows_timm_by_upstreams_name(tmp_path):
+    run = write_run(tmp_path / "run", [ended("a", suite="timm")])
+    assert json.loads(report([run], tmp_path / "r.json"))["model"]["origins"] == ["timm_models"]
+
+
 def test_text_stays_text_in_xml(tmp_path):
-    root = ElementTree.fromstring(report([awkward_run(tmp_path / "run").path], tmp_path / "r.xml"))
+    root = ElementTree.fromstring(report([write_awkward_run(tmp_path / "run")], tmp_path / "r.xml"))
     failed, good = root.iter("testcase")
     assert failed.get("name") == good.get("name") == failed[0].get("message") == TEXT
     assert failed[1].text.endswith(f"</details>\n{TEXT}")
 
 
 def test_text_stays_text_in_markdown(tmp_path):
-    paths = [*make_nights(tmp_path, [passed("a")]), awkward_run(tmp_path / "run", 1).path]
+    paths = [*write_nights(tmp_path, [passed("a")]), write_awkward_run(tmp_path / "run", 1)]
     blocks = MarkdownIt().enable("table").parse(report(paths, tmp_path / "r.md"))
     tokens = [token for block in blocks for token in block.children or [block]]
     assert {token.type for token in tokens if "img" in token.content} == {"code_inline", "fence"}
     spans = [token.content for token in tokens if token.type == "code_inline"]
     assert f"new → fail_to_run: {TEXT}" in spans
-    assert f"timm/{TEXT}/{TEXT}/inference/native/cpu" in spans
+    assert f"zoo/{TEXT}/{TEXT}/inference/float32/cpu" in spans
     (repro,) = (token.content for token in tokens if token.info == "sh")
     assert shlex.split(repro).count(TEXT) == 2
 
 
 def test_markdown_fits_a_comment_and_says_what_it_left_out(tmp_path):
-    paths = make_nights(tmp_path, [passed("a")], [ended(f"m{i}", reason="x" * 500) for i in range(300)])
+    paths = write_nights(tmp_path, [passed("a")], [ended(f"m{i}", reason="x" * 500) for i in range(300)])
     text = report(paths, tmp_path / "r.md")
     assert len(text) < 65_536
     assert text.startswith("## compilebench: 0 of 300 passed, 300 fail_to_run")
@@ -204,15 +141,14 @@ def test_markdown_fits_a_comment_and_says_what_it_left_out(tmp_path):
 
 def test_a_log_tail_is_short_and_holds_no_secret(tmp_path, monkeypatch):
     monkeypatch.setenv("HUB_TOKEN", "s3cr3tvalue")
-    run = make_run(tmp_path / "run", [ended("a")])
+    run = folder.read(write_run(tmp_path / "run", [ended("a")]))
     run.log(case("a")).parent.mkdir()
     run.log(case("a")).write_text("early\n" * 50_000 + "used s3cr3tvalue\n")
-    (entry,) = entries(read_history([run.path]))
-    assert entry.log_tail(2) == "...\nearly\nused <$HUB_TOKEN>"
+    assert log_tail(ended("a"), run, 2) == "...\nearly\nused <$HUB_TOKEN>"
 
 
 def test_each_change_of_verdict_is_dated(tmp_path):
-    paths = make_nights(
+    paths = write_nights(
         tmp_path,
         [passed("a"), passed("b"), passed("c")],
         [ended("a"), case("b"), passed("c", breaks=2)],
@@ -225,40 +161,34 @@ def test_each_change_of_verdict_is_dated(tmp_path):
         (2, "c", "missing", "not in the run; was pass"),
         (2, "b", "other", "ran again; pass, as before"),
         (1, "a", "worse", "pass → fail_to_run: it broke"),
-        (1, "c", "worse", "graph breaks 0 → 2"),
         (1, "b", "missing", "pass → not_finished"),
+        (1, "c", "other", "graph breaks 0 → 2"),
     ]
 
 
-def test_a_step_is_dated_and_noise_and_a_spike_are_not():
-    rng = random.Random(0)
-    logs = [rng.gauss(0, 0.015) - 0.15 * (night >= 200) + 0.4 * (night == 50) for night in range(365)]
-    ((night, before, after),) = steps(logs, [0.01] * 365, math.log(1.05))
-    assert (night, after - before) == (200, pytest.approx(-0.15, abs=0.04))
-
-
 def test_figures_are_compared_only_under_like_conditions(tmp_path):
-    before = [passed("batch"), passed("cache"), passed("slower"), passed("wide", spread=0.2)]
+    before = [passed("batch", batch_size=2), passed("cache"), passed("slower"), passed("wide", spread=0.2)]
     after = [
         passed("batch", 1, batch_size=4),
         passed("cache", compile_s=1, cache="keep"),
         passed("slower", 1.5, compile_s=20),
         passed("wide", 1.5, spread=0.2),
     ]
-    paths = make_nights(tmp_path, before, after)
-    compile_time = "compile CPU time 20.00 s → 40.00 s (+100%), cold, sharing the machine"
+    paths = write_nights(tmp_path, before, after)
+    compile_time = "compile time 20 CPU s → 40 CPU s (+100%), cold, sharing the machine"
     assert [item[1:] for item in found(paths)] == [
         ("slower", "worse", "speedup 2.00x → 1.50x (-25%), not yet confirmed"),
+        ("slower", "worse", "compiled latency 10 ms → 13.33 ms (+33%), not yet confirmed"),
         ("slower", "worse", f"{compile_time}, not yet confirmed"),
-        ("batch", "other", "2 threads → batch 4, 2 threads"),
+        ("batch", "other", "batch size 2 → 4"),
     ]
-    elsewhere = make_run(tmp_path / "elsewhere", after, 1, cpu="another")
-    assert [item[1] for item in found([paths[0], elsewhere.path])] == ["batch"]
+    elsewhere = write_run(tmp_path / "elsewhere", after, {"cpu": "another"}, night=1)
+    assert [item[1] for item in found([paths[0], elsewhere])] == ["batch"]
 
 
 def test_a_trend_moves_with_its_cases_and_not_with_their_number(tmp_path):
     nights = [passed("a", 1)], [passed("a", 1), passed("b", 4)], [passed("a", 1), ended("b")]
-    history = read_history(make_nights(tmp_path, *nights, [passed("a", 1), passed("b", 1)]))
+    history = read_history(write_nights(tmp_path, *nights, [passed("a", 1), passed("b", 1)]))
     (line,) = trends.means(history, "speedup")
     assert line.values == pytest.approx([2, 2, 2, 1], rel=1e-3)
     assert [value and round(value, 2) for value in line.plain] == [1, None, 1, None]
@@ -267,10 +197,10 @@ def test_a_trend_moves_with_its_cases_and_not_with_their_number(tmp_path):
 
 
 def test_a_table_reads_like_the_records_that_it_came_from(tmp_path):
-    first, last = awkward_run(tmp_path / "first"), awkward_run(tmp_path / "last", 1)
-    shutil.rmtree(first.path / "cases")
-    then, now = (night.points for night in read_history([first.path, last.path]).nights)
-    assert [point[:7] for point in then.values()] == [point[:7] for point in now.values()]
+    first, last = write_awkward_run(tmp_path / "first"), write_awkward_run(tmp_path / "last", 1)
+    shutil.rmtree(first / "cases")
+    then, now = (night.rows for night in read_history([first, last]).nights)
+    assert [row[:8] for row in then.values()] == [row[:8] for row in now.values()]
 
 
 @pytest.mark.parametrize(
@@ -284,11 +214,11 @@ def test_a_table_reads_like_the_records_that_it_came_from(tmp_path):
     ],
 )
 def test_a_damaged_table_is_recovered_from_the_records_or_refused(tmp_path, damage):
-    paths = make_nights(tmp_path, *[[passed("a"), passed("b")]] * 2)
+    paths = write_nights(tmp_path, *[[passed("a"), passed("b")]] * 2)
     table = paths[0] / "results.csv"
     table.write_text(damage(table.read_text())) if damage else table.unlink()
     history = read_history(paths)
-    assert [point.status for point in history.nights[0].points.values()] == ["pass", "pass"]
+    assert [row.status for row in history.nights[0].rows.values()] == ["pass", "pass"]
     assert str(table) in history.warnings[0]
     shutil.rmtree(paths[0] / "cases")
     with pytest.raises(UserError, match=r"cannot read .*results\.csv"):
@@ -296,7 +226,7 @@ def test_a_damaged_table_is_recovered_from_the_records_or_refused(tmp_path, dama
 
 
 def test_a_table_that_lags_behind_its_records_loses_nothing(tmp_path):
-    paths = make_nights(tmp_path, [case("a")], [passed("a")])
+    paths = write_nights(tmp_path, [case("a")], [passed("a")])
     folder.read(paths[0]).add(passed("a"))
     assert found(paths) == []
 
@@ -315,7 +245,7 @@ def test_the_newest_run_is_refused_without_its_records(mixed):
     ],
 )
 def test_an_earlier_run_that_cannot_be_read_is_refused(tmp_path, manifest, message):
-    paths = make_nights(tmp_path, [passed("a")], [passed("a")])
+    paths = write_nights(tmp_path, [passed("a")], [passed("a")])
     (paths[0] / "run.json").write_text(manifest((paths[0] / "run.json").read_text()))
     with pytest.raises(UserError, match=message):
         read_history(paths)

@@ -4,8 +4,7 @@ import math
 import pandas
 import pytest
 from conftest import read_csv
-from test_comparison import timed
-from test_expected import call, result, write_run
+from records import call, result, timed, write_run
 
 from compilebench.cli.check import check
 from compilebench.cli.compare import compare

@@ -1,18 +1,25 @@
-"""Judges the figures of one case. A shift is the natural logarithm of new over old."""
+"""The one rule for whether a case has changed. A shift is the natural logarithm of new over old."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import NamedTuple
 
-from compilebench.analysis.run_table import Entry, Figure, Metric
+from compilebench.analysis.known_failures import fails_otherwise
+from compilebench.analysis.pairing import Pair
 from compilebench.analysis.significance import margin
+from compilebench.records.result import Status
+from compilebench.runs.rows import FAILED, Figure, Metric, Row
 
-COMPILE_THRESHOLD, LEAST_COMPILE_S = 0.3, 1.0
-MEMORY_THRESHOLD, LEAST_MEMORY_MB = 0.05, 1.0
+# These have one sample each, so only the size of a change is tested: as a fraction, and in seconds or MB.
+LEAST_CHANGES = {Metric.COMPILE: (0.3, 1.0), Metric.MEMORY: (0.05, 1.0)}
+
+OUTPUT_CHANGED = "eager's own output changed, by more than rounding explains"
+TIMING_LOST = "it passes, but could no longer be timed; `compilebench show` says why"
 
 
-class Verdict(StrEnum):
+class Change(StrEnum):
     REGRESSED = "regressed"
     MISSING = "missing"
     NEW = "new"
@@ -23,100 +30,172 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Limits:
-    """As shifts."""
-
-    threshold: float  # the least change of a latency or a speedup that matters
-    drift: float  # how far the machine may move eager and compiled together
-    tests: int = 1
-    slowest: float = 0.0  # how far it was seen to move them, each way
+class Thresholds:
+    threshold: float = 0.05  # the smallest fraction by which a latency or a speedup can be said to change
+    drift: float = 1.0  # the fraction by which the machine itself may slow eager and compiled together
+    tests: int = 1  # how many speedups are tested at once
+    slowest: float = 0.0  # the furthest that the machine was seen to shift them, each way
     fastest: float = 0.0
+    runs: int = 1  # each figure is the median of at least this many runs
 
-    def given(self, pairs: Iterable[tuple[Entry, Entry]]) -> "Limits":
-        moves = [move for old, new in pairs if (move := moved_together(old, new)) is not None]
-        seen = [0.0, *(max(-self.drift, min(move, self.drift)) for move in moves)]
+    def given(self, pairs: Iterable[Pair]) -> "Thresholds":
+        """With the number of tests, and the drift that these pairs show."""
+        moves, most = shared_shifts(pairs), math.log1p(self.drift)
+        seen = [0.0, *(max(-most, min(move, most)) for move in moves)]
         return replace(self, tests=len(moves) or 1, slowest=max(seen), fastest=min(seen))
 
-    def machine(self, shift: float) -> float:
-        """How much of a shift in this direction the machine was seen to be good for."""
+    def least(self, metric: Metric) -> float:
+        """The shift that a figure must exceed by itself, before chance and drift are allowed for."""
+        if metric in LEAST_CHANGES:
+            return math.log1p(LEAST_CHANGES[metric][0])
+        return math.log1p(self.threshold if metric is Metric.SPEEDUP else max(self.threshold, self.drift))
+
+    def drift_seen(self, shift: float) -> float:
+        """How far the machine was seen to move latencies in the direction of `shift`."""
         return self.slowest if shift > 0 else -self.fastest
 
 
-@dataclass(frozen=True)
-class Change:
-    verdict: Verdict
+class FigureChange(NamedTuple):
+    change: Change
     old: Figure | None
     new: Figure | None
 
     @property
     def shift(self) -> float | None:
-        return None if self.verdict is Verdict.NOT_COMPARABLE else shift(self.old, self.new)
+        return None if self.change is Change.NOT_COMPARABLE else _shift(self.old, self.new)
 
 
-def shift(old: Figure | None, new: Figure | None) -> float | None:
-    return math.log(new.value) - math.log(old.value) if old and new and old.unit == new.unit else None
+@dataclass(frozen=True)
+class CaseChange:
+    key: str
+    old: Row | None
+    new: Row | None
+    status: Change
+    figures: dict[Metric, FigureChange] = field(default_factory=dict)
+    obstacles: dict[str, tuple[object, object]] = field(default_factory=dict)  # the conditions that differ
+    left_out: str = ""  # why the new side lacks it, if that is on purpose
+    output_changed: bool = False
+    timing_lost: bool = False
+    failure_changed: bool = False
+
+    @property
+    def overall(self) -> Change:
+        if self.status is not Change.UNCHANGED:
+            return self.status
+        changes = {figure.change for figure in self.figures.values()}
+        if Change.REGRESSED in changes or self.output_changed or self.timing_lost:
+            return Change.REGRESSED
+        if self.failure_changed:
+            return Change.CHANGED
+        if self.obstacles:
+            return Change.NOT_COMPARABLE
+        return Change.IMPROVED if Change.IMPROVED in changes else Change.UNCHANGED
+
+    @property
+    def fails(self) -> bool:
+        if self.new and self.new.unfinished:
+            return True
+        if self.status is Change.MISSING:
+            return bool(self.old and self.old.passed) and not self.left_out
+        if self.status is Change.NEW:
+            return bool(self.new and self.new.failed)
+        return self.overall is Change.REGRESSED or self.output_changed
 
 
-def moved_together(old: Entry, new: Entry) -> float | None:
-    """The part of their shifts that the two latencies share, which may be the machine's doing."""
-    shifts = _shifts(old, new)
-    if Metric.EAGER not in shifts:
-        return None
-    return sorted([0.0, shifts[Metric.EAGER], shifts[Metric.COMPILED]])[1]
+def case_change(old: Row, new: Row, is_timed: bool) -> CaseChange:
+    """All but the figures, for a case that ran on both sides. `is_timed` describes the new run."""
+    same_inputs = not _differing(old.conditions.inputs, new.conditions.inputs)
+    return CaseChange(
+        new.key,
+        old,
+        new,
+        _status_change(old, new),
+        obstacles=obstacles(old, new),
+        output_changed=same_inputs and _output_changed(old.fingerprint, new.fingerprint),
+        timing_lost=is_timed and new.passed and bool(old.speedup) and not new.speedup,
+        failure_changed=old.failed and new.failed and fails_otherwise(old, new, same_inputs),
+    )
 
 
-def beyond(worsening: float, limit: float) -> Verdict:
-    if abs(worsening) <= limit:
-        return Verdict.UNCHANGED
-    return Verdict.REGRESSED if worsening > 0 else Verdict.IMPROVED
-
-
-def judge(old: Entry, new: Entry, limits: Limits | None) -> dict[Metric, Change]:
-    """`limits` is None for cases that are not comparable."""
-    verdicts = _verdicts(old, new, limits) if limits else {}
-    changes = {}
-    for metric in Metric:
-        before, after = old.figures.get(metric), new.figures.get(metric)
+def figure_changes(old: Row, new: Row, thresholds: Thresholds) -> dict[Metric, FigureChange]:
+    """One for each figure that either side has."""
+    figures = {metric: (old.figure(metric), new.figure(metric)) for metric in Metric}
+    shifts = {metric: shift for metric, both in figures.items() if (shift := _shift(*both)) is not None}
+    changes = {} if obstacles(old, new) else _judge(old, new, shifts, thresholds)
+    found = {}
+    for metric, (before, after) in figures.items():
         if before and after:
-            changes[metric] = Change(verdicts.get(metric, Verdict.NOT_COMPARABLE), before, after)
+            found[metric] = FigureChange(changes.get(metric, Change.NOT_COMPARABLE), before, after)
         elif before or after:
-            changes[metric] = Change(Verdict.MISSING if before else Verdict.NEW, before, after)
+            found[metric] = FigureChange(Change.MISSING if before else Change.NEW, before, after)
+    return found
+
+
+def obstacles(old: Row, new: Row) -> dict[str, tuple[object, object]]:
+    """The conditions that keep two rows' figures from being compared, each with its two values."""
+    return {} if old.conditions is new.conditions else _differing(old.conditions.work, new.conditions.work)
+
+
+def shared_shifts(pairs: Iterable[Pair]) -> list[float]:
+    """For each comparable pair, the shift that both latencies share, which may be the machine's doing."""
+    return [
+        sorted([0.0, math.log(new.eager_ms / old.eager_ms), math.log(new.compiled_ms / old.compiled_ms)])[1]
+        for old, new in pairs
+        if old and old.eager_ms and old.compiled_ms and new and new.eager_ms and new.compiled_ms
+        if not obstacles(old, new)
+    ]
+
+
+def beyond(worsening: float, limit: float) -> Change:
+    if abs(worsening) <= limit:
+        return Change.UNCHANGED
+    return Change.REGRESSED if worsening > 0 else Change.IMPROVED
+
+
+def _judge(old: Row, new: Row, shifts: dict[Metric, float], thresholds: Thresholds) -> dict[Metric, Change]:
+    changes = {}
+    for metric, shift in shifts.items():
+        limit = thresholds.least(metric)
+        if metric is Metric.SPEEDUP:
+            chance = margin([old.error, new.error], thresholds.tests) / math.sqrt(thresholds.runs)
+            shift, limit = -shift, max(limit, chance)
+        elif metric is Metric.COMPILE:
+            limit += thresholds.drift_seen(shift)
+        if metric in LEAST_CHANGES and (before := old.figure(metric)) and (after := new.figure(metric)):
+            limit = math.inf if abs(after.value - before.value) < LEAST_CHANGES[metric][1] else limit
+        changes[metric] = beyond(shift, limit)
+
+    # A latency that moved less than the machine can has still changed, if it is why the speedup did.
+    if Metric.EAGER in shifts and (speedup := changes[Metric.SPEEDUP]) is not Change.UNCHANGED:
+        eager, least = shifts[Metric.EAGER], thresholds.least(Metric.SPEEDUP)
+        if beyond(shifts[Metric.COMPILED], least) is speedup:
+            changes[Metric.COMPILED] = speedup
+        elif changes[Metric.EAGER] is Change.UNCHANGED:
+            changes[Metric.EAGER] = beyond(eager, least + thresholds.drift_seen(eager))
     return changes
 
 
-def _shifts(old: Entry, new: Entry) -> dict[Metric, float]:
-    shifts = ((metric, shift(old.figures.get(metric), new.figures.get(metric))) for metric in Metric)
-    return {metric: value for metric, value in shifts if value is not None}
+def _status_change(old: Row, new: Row) -> Change:
+    if old.status == new.status:
+        return Change.UNCHANGED
+    if new.passed:
+        return Change.IMPROVED
+    # One way of not running is no worse than another, but a wrong result is worse than either.
+    worse = old.passed or (new.status == Status.FAIL_ACCURACY and old.status != FAILED)
+    return Change.REGRESSED if worse else Change.UNCHANGED
 
 
-def _verdicts(old: Entry, new: Entry, limits: Limits) -> dict[Metric, Verdict]:
-    shifts, verdicts = _shifts(old, new), {}
-    if Metric.SPEEDUP in shifts:
-        least = max(limits.threshold, margin([old.error, new.error], limits.tests))
-        verdicts[Metric.SPEEDUP] = beyond(-shifts[Metric.SPEEDUP], least)
-    if Metric.EAGER in shifts:
-        verdicts |= _latencies(
-            shifts[Metric.EAGER], shifts[Metric.COMPILED], verdicts[Metric.SPEEDUP], limits
-        )
-    # These have one sample each, and so no test but size.
-    for metric, threshold, least, machine in (
-        (Metric.COMPILE, COMPILE_THRESHOLD, LEAST_COMPILE_S, limits.machine(shifts.get(Metric.COMPILE, 0))),
-        (Metric.MEMORY, MEMORY_THRESHOLD, LEAST_MEMORY_MB, 0.0),
-    ):
-        if metric in shifts:
-            small = abs(new.figures[metric].value - old.figures[metric].value) < least
-            limit = math.log1p(threshold) + machine
-            verdicts[metric] = beyond(shifts[metric], math.inf if small else limit)
-    return verdicts
+def _output_changed(old: tuple[float, ...], new: tuple[float, ...]) -> bool:
+    """A fingerprint's first number is how far rounding may move the others."""
+    return any(
+        abs(before - after) > max(old[0], new[0]) or math.isfinite(before) != math.isfinite(after)
+        for before, after in zip(old[1:], new[1:], strict=False)
+    )
 
 
-def _latencies(eager: float, compiled: float, speedup: Verdict, limits: Limits) -> dict[Metric, Verdict]:
-    """A latency has changed if it moved further than the machine can, or if it is why the speedup did."""
-    too_far = max(limits.drift, limits.threshold)
-    verdicts = {Metric.EAGER: beyond(eager, too_far), Metric.COMPILED: beyond(compiled, too_far)}
-    if speedup is not Verdict.UNCHANGED:
-        if beyond(compiled, limits.threshold) is speedup:
-            verdicts[Metric.COMPILED] = speedup
-        elif verdicts[Metric.EAGER] is Verdict.UNCHANGED:
-            verdicts[Metric.EAGER] = beyond(eager, limits.threshold + limits.machine(eager))
-    return verdicts
+def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, tuple[object, object]]:
+    return {name: (value, new[name]) for name, value in old.items() if new.get(name, value) != value}
+
+
+def _shift(old: Figure | None, new: Figure | None) -> float | None:
+    return math.log(new.value) - math.log(old.value) if old and new and old.unit == new.unit else None

@@ -1,83 +1,61 @@
 """Tells a case that a run left out on purpose from one that it lost."""
 
-import contextlib
-import re
-from pathlib import Path
-
-from compilebench.analysis.outcomes import Outcome
-from compilebench.catalog.suites import EVERY_SUITE, installed, is_file
-from compilebench.errors import UserError
-from compilebench.records.case import USER_SUITE
-from compilebench.records.result import NOT_APPLICABLE, NOT_FAST
-from compilebench.runs.folder import Manifest
-from compilebench.sweep import plan
+from compilebench.catalog.suites import EVERY_SUITE
+from compilebench.records.case import USER_SUITE, split_id, split_variant
+from compilebench.records.result import Skip
+from compilebench.runs.rows import Row
+from compilebench.runs.run_table import RunTable
 
 ELSEWHERE = "in another shard"
 NOT_SELECTED = "not selected"
 OTHER_CONFIGURATION = "of another configuration"
-SIZES = r"(?:(?:layers|width|vocab|seq)\d+-?)+"
 
 
 class Coverage:
     """What a run was asked to cover. A CSV file has no manifest, so it was asked for everything."""
 
-    def __init__(self, manifest: Manifest | None, by_name: bool) -> None:
-        self._manifest = manifest
+    def __init__(self, run: RunTable, by_name: bool) -> None:
+        self._manifest = manifest = run.manifest
         self._by_name = by_name
         cases = (*manifest.cases, *manifest.elsewhere) if manifest else ()
         self._planned = {("" if by_name else case.suite.casefold(), case.name.casefold()) for case in cases}
-        self._suites = {case.suite.casefold() for case in cases} | _named_suites(manifest)
+        self._suites = {case.suite.casefold() for case in cases} | run.named_suites
         self._elsewhere = {case.id.casefold() for case in manifest.elsewhere} if manifest else set()
-        self._endings = _configurations(manifest)
-        variants = [SIZES, *{re.escape(case.variant.casefold()) for case in cases if case.variant}]
-        self._model = re.compile(rf"(.*?)(?:{'_' if by_name else '/'}({'|'.join(variants)}))?", re.DOTALL)
+        self._variants = {case.variant for case in cases}
+        distinct = {case.configuration: case for case in cases}
+        self._configurations = set(distinct)
+        if manifest and manifest.options.axes.get("dtype", ["native"]) == ["native"]:
+            # Whether the id then says native or float32 depends on the model.
+            self._configurations = {
+                case.model_copy(update={"dtype": dtype}).configuration
+                for case in distinct.values()
+                for dtype in ("native", "float32")
+            }
 
-    def left_out(self, key: str, outcome: Outcome | None) -> str:
-        """Why a case was left out on purpose, or "" if it ran or should have."""
-        if outcome:
-            return next((why for why in (NOT_FAST, NOT_APPLICABLE) if outcome.reason.startswith(why)), "")
+    def left_out(self, wanted: Row, found: Row | None) -> str:
+        """Why the run left a case out on purpose, or "" if it ran it or should have."""
+        if found:
+            return found.skip if found.skip in (Skip.NOT_FAST, Skip.NOT_APPLICABLE) else ""
         if not self._manifest:
             return ""
         options = self._manifest.options
-        suite, model = "", key.casefold()
-        if not self._by_name:
-            suite, _, rest = model.partition("/")
-            if suite not in self._suites and (EVERY_SUITE not in self._suites or suite == USER_SUITE):
-                return NOT_SELECTED
-            ending = next((ending for ending in self._endings if rest.endswith(ending)), None)
-            if not ending:
-                return OTHER_CONFIGURATION
-            model = rest.removesuffix(ending)
-        parts = self._model.fullmatch(model)
-        assert parts
-        name, variant = parts.groups("")
+        suite, name, variant = map(str.casefold, self._model(wanted))
+        if suite and suite not in self._suites and (EVERY_SUITE not in self._suites or suite == USER_SUITE):
+            return NOT_SELECTED
+        if not name:
+            return OTHER_CONFIGURATION
         if (suite, name) in self._planned:
-            return ELSEWHERE if key.casefold() in self._elsewhere else OTHER_CONFIGURATION
-        alone = options.selection.model_copy(update={"models": (name,)})
-        if options.selection.models or options.selection.only or not plan.choose(alone, ()):
+            return ELSEWHERE if wanted.key.casefold() in self._elsewhere else OTHER_CONFIGURATION
+        if options.selection.models or options.selection.only or not options.selection.keeps(name):
             return NOT_SELECTED
         # --fast takes the variant from the catalog, which no longer has the model.
         asked = options.axes.get("variant") or [variant if options.selection.fast else ""]
         return "" if variant in map(str.casefold, asked) else OTHER_CONFIGURATION
 
-
-def _named_suites(manifest: Manifest | None) -> set[str]:
-    """A suite that was asked for counts even if none of its models is left."""
-    names = set()
-    for text in manifest.options.selection.suites if manifest else ():
-        names.add((Path(text).stem if is_file(text) else text).casefold())
-        with contextlib.suppress(UserError):  # it may be an alias, if the suite is installed here
-            names.add(installed(text).name.casefold())
-    return names
-
-
-def _configurations(manifest: Manifest | None) -> list[str]:
-    """How the ids of the run's cases end, the longest first."""
-    if not manifest:
-        return []
-    cases = list({case.configuration: case for case in (*manifest.cases, *manifest.elsewhere)}.values())
-    if manifest.options.axes.get("dtype", ["native"]) == ["native"]:  # which depends on the model
-        cases = [
-            case.model_copy(update={"dtype": dtype}) for case in cases for dtype in ("native", "float32")
-        ]
-    return sorted({"/" + "/".join(case.configuration).casefold() for case in cases}, key=len, reverse=True)
+    def _model(self, row: Row) -> tuple[str, str, str]:
+        """The suite, the name and the variant. The name is "" if the run lacks the row's configuration."""
+        if self._by_name:
+            return "", *split_variant(row.key, "_", self._variants)
+        if case := row.case:
+            return case.suite, case.name if case.configuration in self._configurations else "", case.variant
+        return split_id(row.key, self._configurations, self._variants)

@@ -1,18 +1,21 @@
 """Where results and an expected file agree, and where they do not."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from compilebench.analysis.coverage import Coverage
-from compilebench.analysis.outcomes import UNCHECKED_PASS, Outcome, spellings
+from compilebench.analysis.pairing import spellings
 from compilebench.records.result import Status
+from compilebench.runs.expected import UNCHECKED_PASS, Expected
+from compilebench.runs.rows import Row
+from compilebench.runs.run_table import RunTable
 
 UPSTREAM_EAGER_FAILURE = re.compile(r"eager_\w+_run_fail")
 PASSING = (Status.PASS, UNCHECKED_PASS)
 
 
-class Kind(StrEnum):
+class Match(StrEnum):
     NEW_FAILURE = "new failure"
     VANISHED = "vanished"
     UNFINISHED = "not finished"
@@ -28,73 +31,74 @@ class Kind(StrEnum):
 
     @property
     def is_change(self) -> bool:
-        return self not in (Kind.KNOWN_FAILURE, Kind.UNLISTED, Kind.AS_EXPECTED, Kind.LEFT_OUT)
+        return self not in (Match.KNOWN_FAILURE, Match.UNLISTED, Match.AS_EXPECTED, Match.LEFT_OUT)
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: Kind
+    match: Match
     key: str
-    expected: Outcome | None
-    actual: Outcome | None
+    expected: Row | None
+    actual: Row | None
     left_out: str = ""  # why, if on purpose
 
     @property
     def ran(self) -> bool:
-        return self.actual is not None and self.actual.status != Status.SKIPPED
+        return self.actual is not None and self.actual.ran
 
 
-def find(expected: dict[str, Outcome], actual: dict[str, Outcome], coverage: Coverage) -> list[Finding]:
+def find(expected: Expected, results: RunTable) -> list[Finding]:
     """One for every case on either side."""
-    expected = {real: expected[typed] for typed, real in spellings(expected, actual).items()}
+    coverage = Coverage(results, expected.by_name)
+    wanted = {real: expected.rows[typed] for typed, real in spellings(expected.rows, results.rows).items()}
     findings = []
-    for key in sorted({*expected, *actual}):
-        want, got = expected.get(key), actual.get(key)
-        why = coverage.left_out(key, got)
-        findings.append(Finding(Kind.LEFT_OUT if why else _kind(want, got), key, want, got, why))
+    for key in sorted({*wanted, *results.rows}):
+        want, got = wanted.get(key), results.rows.get(key)
+        why = coverage.left_out(got or wanted[key], got)
+        findings.append(Finding(Match.LEFT_OUT if why else _match(want, got), key, want, got, why))
     return findings
 
 
-def accepted(findings: list[Finding], prune: bool, counters: bool) -> dict[str, Outcome]:
+def accepted(findings: list[Finding], prune: bool, counters: bool) -> dict[str, Row]:
     """The rows that expect these results. `counters` renews every figure that a result has a cell for."""
     rows = {}
     for finding in findings:
         want, got = finding.expected, finding.actual
-        if got and finding.kind not in (Kind.UNFINISHED, Kind.UNLISTED, Kind.LEFT_OUT):
+        if got and finding.match not in (Match.UNFINISHED, Match.UNLISTED, Match.LEFT_OUT):
             rows[finding.key] = _renewed(want, got, counters)
-        elif want and (not prune or finding.kind is Kind.UNFINISHED):
+        elif want and (not prune or finding.match is Match.UNFINISHED):
             rows[finding.key] = want
     return rows
 
 
-def _renewed(want: Outcome | None, got: Outcome, counters: bool) -> Outcome:
-    if want and _kind(want, got) in (Kind.AS_EXPECTED, Kind.KNOWN_FAILURE) and got.graph_breaks is None:
+def _renewed(want: Row | None, got: Row, counters: bool) -> Row:
+    if want and _match(want, got) in (Match.AS_EXPECTED, Match.KNOWN_FAILURE) and got.graph_breaks is None:
         return want
     fresh = {name: cell for name, cell in got.cells.items() if counters and name != "note"}
-    return replace(got, cells=(want.cells if want else {}) | fresh)
+    return got._replace(cells={**(want.cells if want else {}), **fresh})
 
 
-def _kind(want: Outcome | None, got: Outcome | None) -> Kind:
+def _match(want: Row | None, got: Row | None) -> Match:
     if not got:
-        return Kind.VANISHED
+        return Match.VANISHED
     if got.unfinished:
-        return Kind.UNFINISHED
-    if got.status == Status.SKIPPED:
-        return Kind.UNLISTED if not want else Kind.AS_EXPECTED if _same(want, got) else Kind.SKIPPED
+        return Match.UNFINISHED
+    if not got.ran:
+        return Match.UNLISTED if not want else Match.AS_EXPECTED if _same(want, got) else Match.SKIPPED
     if not want:
-        return Kind.NEW_CASE if got.status in PASSING else Kind.NEW_FAILURE
+        return Match.NEW_CASE if got.status in PASSING else Match.NEW_FAILURE
     if not _same(want, got):
-        if got.status == Status.PASS:
-            return Kind.FIXED
-        return Kind.NEW_FAILURE if want.status in PASSING and got.status not in PASSING else Kind.CHANGED
+        if got.passed:
+            return Match.FIXED
+        return Match.NEW_FAILURE if want.status in PASSING and got.status not in PASSING else Match.CHANGED
     # A case that failed may not have got as far as a count.
-    counted = got.graph_breaks is not None or got.status == Status.PASS
+    counted = got.graph_breaks is not None or got.passed
     if counted and want.graph_breaks not in (None, got.graph_breaks):
-        return Kind.BREAKS
-    return Kind.AS_EXPECTED if got.status in PASSING else Kind.KNOWN_FAILURE
+        return Match.BREAKS
+    return Match.AS_EXPECTED if got.status in PASSING else Match.KNOWN_FAILURE
 
 
-def _same(want: Outcome, got: Outcome) -> bool:
+def _same(want: Row, got: Row) -> bool:
     if got.status == Status.EAGER_FAIL_TO_RUN and UPSTREAM_EAGER_FAILURE.fullmatch(want.status):
         return True
     return want.status == got.status

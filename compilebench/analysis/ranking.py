@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from compilebench.analysis.significance import margin, sampling_error
+from compilebench.analysis.significance import margin
 from compilebench.records.result import Result
 from compilebench.records.stats import Error, trimmed_mean
 
@@ -13,7 +13,7 @@ from compilebench.records.stats import Error, trimmed_mean
 class Latency(NamedTuple):
     """Of a compiled model, in natural logarithms."""
 
-    an_item: float
+    per_item: float
     speedup: float
     error: Error
     eager_side: str
@@ -48,9 +48,9 @@ def _latency(result: Result) -> Latency:
     assert result.timing
     speedup = result.timing.speedup
     return Latency(
-        an_item=math.log(speedup.compiled_s / (result.batch_size or 1)),
+        per_item=math.log(speedup.compiled_s / (result.batch_size or 1)),
         speedup=math.log(speedup.value),
-        error=max(sampling_error(result.timing), trimmed_mean(map(math.log, result.timing.compiled_s))[1]),
+        error=max(speedup.error, trimmed_mean(map(math.log, result.timing.compiled_s))[1]),
         eager_side=result.case.eager_side,
     )
 
@@ -62,5 +62,5 @@ def _beats(ours: list[Latency], theirs: list[Latency], tests: int) -> bool:
 
 def _lead(ours: Latency, theirs: Latency) -> float:
     """Where eager is the same program on both sides, a lead that it shares is the machine's doing."""
-    lead = theirs.an_item - ours.an_item
+    lead = theirs.per_item - ours.per_item
     return min(lead, ours.speedup - theirs.speedup) if ours.eager_side == theirs.eager_side else lead

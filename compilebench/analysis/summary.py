@@ -1,39 +1,47 @@
-"""Pass rates and geometric means, for each suite, backend and configuration of one run."""
+"""The tally of statuses, the pass rate and the geometric means of some rows, for every view."""
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from compilebench.analysis.point import Group, Point
-from compilebench.records.result import Status
-from compilebench.views.terminal import conditions
+from compilebench.records.result import CompileTime, Status
+from compilebench.runs.rows import NOT_FINISHED, Group, Row
+
+PLACES: dict[str, int] = {Status.PASS: -1, NOT_FINISHED: 1, Status.SKIPPED: 2}  # failures come at 0
 
 
 class Mean(NamedTuple):
+    """A geometric mean."""
+
     value: float
     cases: int
+
+    @classmethod
+    def of(cls, values: Collection[float]) -> "Mean":
+        return cls(statistics.geometric_mean(values), len(values))
 
 
 @dataclass(frozen=True)
 class Summary:
-    points: list[Point]
+    rows: list[Row]
 
-    @property
-    def counts(self) -> dict[str, int]:
-        """By status: passes first and skips last."""
-        counts = Counter(point.status for point in self.points).most_common()
-        return dict(sorted(counts, key=lambda item: (item[0] != Status.PASS, item[0] == Status.SKIPPED)))
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """By status: passes, then failures with the commonest first, then unfinished cases and skips."""
+        counts = Counter(row.shown_status for row in self.rows).most_common()
+        return Counter(dict(sorted(counts, key=lambda item: PLACES.get(item[0], 0))))
 
     @property
     def passed(self) -> int:
-        return sum(point.status == Status.PASS for point in self.points)
+        return self.counts[Status.PASS]
 
     @property
     def due(self) -> int:
         """Every case but those skipped on purpose. An unfinished one counts against the pass rate."""
-        return sum(point.status != Status.SKIPPED for point in self.points)
+        return len(self.rows) - self.counts[Status.SKIPPED]
 
     @property
     def pass_rate(self) -> str:
@@ -41,22 +49,40 @@ class Summary:
         return f"{1000 * self.passed // self.due / 10:g}%" if self.due else ""
 
     @property
-    def verdict(self) -> str:
+    def headline(self) -> str:
         return f"{self.passed} of {self.due} passed"
 
     @property
+    def tally(self) -> str:
+        others = (f"{count} {status}" for status, count in self.counts.items() if status != Status.PASS)
+        return ", ".join([self.headline, *others])
+
+    @property
     def conditions(self) -> str:
-        times = [point.compiled for point in self.points if point.compiled]
-        return conditions(*times) if times else ""
+        return compile_conditions(*(row.compiled for row in self.rows if row.compiled))
 
-    def mean(self, figure: str) -> Mean | None:
-        """The geometric mean of a field of `Point`, over the cases that have it."""
-        values = [value for point in self.points if (value := point.averaged(figure))]
-        return Mean(statistics.geometric_mean(values), len(values)) if values else None
+    def mean(self, field: str) -> Mean | None:
+        """The geometric mean of a field of `Row`, over the cases that count towards it."""
+        values = [value for row in self.rows if (value := averaged(row, field))]
+        return Mean.of(values) if values else None
 
 
-def summaries(points: Iterable[Point]) -> dict[Group, Summary]:
-    groups: defaultdict[Group, list[Point]] = defaultdict(list)
-    for point in points:
-        groups[point.group].append(point)
+def summaries(rows: Iterable[Row]) -> dict[Group, Summary]:
+    groups: defaultdict[Group, list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.group].append(row)
     return {group: Summary(groups[group]) for group in sorted(groups)}
+
+
+def averaged(row: Row, field: str) -> float | None:
+    """A field's value, unless the case measures the overhead of a call and so stays out of means."""
+    return None if row.is_overhead else getattr(row, field)
+
+
+def compile_conditions(*times: CompileTime) -> str:
+    """Whether these compiles were cold, and whether they had the machine to themselves."""
+    if not times:
+        return ""
+    cache = "cold" if times[0].cache == "cold" else "caches kept"
+    company = {"alone" if time.alone else "sharing the machine" for time in times}
+    return f"{cache}, {company.pop() if len(company) == 1 else 'some sharing the machine'}"

@@ -1,154 +1,178 @@
-"""The night on which each case changed: its status, its graph breaks, or the level of a figure."""
+"""The night on which each case changed, by the rule of `changes`.
 
+Two runs are judged exactly as `compare` judges them. With more, a figure's levels before and after a night
+are medians of several runs, and a step between them must also stand out from the case's own noise.
+"""
+
+import functools
 import itertools
 import math
+import operator
 import statistics
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, get_args
 
-from compilebench.analysis.history import History, Night
-from compilebench.analysis.point import NOT_FINISHED, Point, is_failure
-from compilebench.records import torch_source
-from compilebench.records.result import Status
-from compilebench.views.detail import environment_lines
-from compilebench.views.terminal import conditions
+from compilebench.analysis import changes
+from compilebench.analysis.changes import Change, Thresholds
+from compilebench.analysis.pairing import pair
+from compilebench.analysis.summary import compile_conditions
+from compilebench.runs.history import History
+from compilebench.runs.rows import FIELDS, Metric, Row
+from compilebench.runs.run_table import FolderTable
 
-Kind = Literal["worse", "missing", "better", "other"]
-KINDS: tuple[Kind, ...] = ("worse", "missing", "better", "other")
+EventKind = Literal["worse", "missing", "better", "other"]
+KINDS: dict[Change, EventKind] = {Change.REGRESSED: "worse", Change.IMPROVED: "better"}
 
-LEVEL_NIGHTS = 7  # a level is the median of this many
+LEVEL_NIGHTS = 7  # a level is the median of up to this many
 HOLD_NIGHTS = 3  # a step must hold for this many, or up to the newest run
-FEW_NIGHTS = 8  # with fewer, the noise is barely known, and a step must be twice the size
-LEAST_COMPILE_S = 1.0  # a smaller step is not reported, whatever its ratio
 SIGMAS = 4
-SIGMA_PER_MOVE = 1.05  # for normal noise, over the median distance between neighbours
+SIGMA_PER_MOVE = 1.05  # the standard deviation of normal noise, over the median distance between neighbours
+
+# The fields of a row that `case_change` reads, apart from whether it has a speedup.
+OUTCOME = operator.attrgetter("status", "reason", "conditions", "fingerprint", "error_ratio", "mismatch")
+
+Series = list[tuple[int, Row]]  # rows of one case, each with its night
 
 
-class Figure(NamedTuple):
-    field: str
-    name: str
-    unit: str
-    least: float  # the smallest step that is reported, as a ratio
-    higher_is_better: bool
-
-
-FIGURES = (
-    Figure("speedup", "speedup", "x", 1.05, True),
-    Figure("compile_cpu_s", "compile CPU time", " s", 1.3, False),
-    Figure("memory_ratio", "memory ratio", "x", 1.05, True),
-)
-
-
-class Change(NamedTuple):
+class Event(NamedTuple):
     night: int
     case: str
-    kind: Kind
+    kind: EventKind
     text: str
 
 
-def changes(history: History) -> list[Change]:
+def events(history: History) -> list[Event]:
     """The newest night first, and the worst first within a night."""
-    found: list[Change] = []
-    for case, points in history.by_case.items():
-        found += _verdicts(case, points)
-        found += _settings(points)
-        for figure in FIGURES:
-            found += _levels(figure, points, history.nights)
-    return sorted(found, key=lambda change: (-change.night, KINDS.index(change.kind), change.case))
+    nights = history.nights
+    pairs = functools.cache(lambda night: pair(nights[night - 1], nights[night]))
+    thresholds = functools.cache(lambda night: Thresholds().given(pairs(night)))
+    partners = functools.cache(lambda night: {new.key: old for old, new in pairs(night) if new})
+    found: list[Event] = []
+    for case, rows in history.by_case.items():
+        # As in `compare`, a new id may stand for the same model in the run before, under another backend say.
+        first = next(night for night, row in enumerate(rows) if row)
+        if first and (partner := partners(first)[case]):
+            rows = [*rows[: first - 1], partner, *rows[first:]]
+            found.append(Event(first, case, "other", f"new; compared with {partner.key}"))
+        passes = [(night, row) for night, row in enumerate(rows) if row and row.passed]
+        own = itertools.chain(_statuses(rows, nights), _settings(passes), _figures(passes, thresholds))
+        found += [Event(night, case, kind, text) for night, kind, text in own if night >= first]
+    return sorted(found, key=lambda event: (-event.night, get_args(EventKind).index(event.kind), event.case))
 
 
-def environment_changes(before: Night, after: Night) -> list[str]:
-    """As the lines of a diff, in which `!` marks torch's Python source."""
-    then, now = (list(environment_lines(night.environment)) for night in (before, after))
-    gone = [f"- {line}" for line in then if line not in now]
-    old, new = before.environment.torch_source, after.environment.torch_source
-    edits = torch_source.changes(old, new) if old != new else []
-    if bool(old) != bool(new):
-        edits = ["only one of the two runs recorded torch's Python source, so an edit to it would not show"]
-    return [*gone, *(f"+ {line}" for line in now if line not in then), *(f"! {line}" for line in edits)]
+def _statuses(rows: list[Row | None], nights: list[FolderTable]) -> Iterator[tuple[int, EventKind, str]]:
+    """Each result is compared with the last one, across any nights on which the case did not run."""
+    last = None
+    for night, (before, now) in enumerate(itertools.pairwise(rows), 1):
+        last = before if before and before.ran else last
+        if not now:
+            if before:
+                yield night, "missing", f"not in the run; was {before.shown_status}"
+        elif not (last and now.ran):
+            if not before or before.shown_status != now.shown_status:
+                lost = now.unfinished or last
+                yield (
+                    night,
+                    "missing" if lost else "worse" if now.failed else "other",
+                    _to(last or before, now),
+                )
+        elif last is not before or OUTCOME(last) != OUTCOME(now) or (last.speedup and not now.speedup):
+            found = changes.case_change(last, now, nights[night].is_timed)
+            if last.status != now.status:
+                yield night, KINDS.get(found.status, "other"), _to(last, now)
+            elif found.failure_changed:
+                yield night, "other", f"fails in another way: {now.reason}"
+            elif last is not before:
+                yield night, "other", f"ran again; {now.status}, as before"
+            if found.output_changed:
+                yield night, "worse", changes.OUTPUT_CHANGED
+            if found.timing_lost:
+                yield night, "worse", changes.TIMING_LOST
 
 
-def steps(
-    logs: Sequence[float], reaches: Sequence[float], least: float
-) -> Iterator[tuple[int, float, float]]:
-    """Where a series moves to a new level, with the levels before and after.
+def _to(before: Row | None, now: Row) -> str:
+    reason = f": {now.reason}" if now.reason and not now.unfinished else ""
+    return f"{before.shown_status if before else 'new'} → {now.shown_status}{reason}"
 
-    A step must exceed `least`, the series' own noise, and the reach of the intervals on both sides.
-    """
+
+def _settings(passes: Series) -> Iterator[tuple[int, EventKind, str]]:
+    """What `compare` mentions without judging it. Other hardware is listed once, with the environment."""
+    for (_, before), (night, now) in itertools.pairwise(passes):
+        for name, (old, new) in changes.obstacles(before, now).items():
+            if name != "hardware":
+                yield night, "other", f"{name} {old} → {new}"
+        if before.graph_breaks != now.graph_breaks and None not in (before.graph_breaks, now.graph_breaks):
+            yield night, "other", f"graph breaks {before.graph_breaks} → {now.graph_breaks}"
+
+
+def _figures(passes: Series, thresholds: Callable[[int], Thresholds]) -> Iterator[tuple[int, EventKind, str]]:
+    # A latency may be found both by itself and through the speedup, and is listed once.
+    found: dict[tuple[int, Metric], tuple[EventKind, str]] = {}
+    for alike in _comparable(passes):
+        for metric in (Metric.SPEEDUP, *(metric for metric in Metric if metric is not Metric.SPEEDUP)):
+            value = operator.attrgetter(FIELDS[metric])
+            measured = [item for item in alike if value(item[1])]
+            parts = [measured]
+            if metric is Metric.COMPILE:
+                parts = [[item for item in measured if item[1].cached is cached] for cached in (False, True)]
+            for series in parts:
+                found |= dict(_steps(metric, series, [value(row) for _, row in series], thresholds))
+    return ((night, kind, text) for (night, _), (kind, text) in found.items())
+
+
+def _comparable(passes: Series) -> list[Series]:
+    """The rows, split into series within which figures can be compared."""
+    every: list[Series] = []
+    for item in passes:
+        for series in reversed(every):
+            if not changes.obstacles(series[-1][1], item[1]):
+                series.append(item)
+                break
+        else:
+            every.append([item])
+    return every
+
+
+def _steps(
+    metric: Metric, series: Series, values: list[float], thresholds: Callable[[int], Thresholds]
+) -> Iterator[tuple[tuple[int, Metric], tuple[EventKind, str]]]:
+    """Finds where a figure moves to a new level and stays there, and lets the rule judge the two levels."""
+    least = Thresholds().least(metric)
+    if not values or math.log(max(values) / min(values)) <= least:
+        return
+    logs = list(map(math.log, values))
     moves = [abs(after - before) for before, after in itertools.pairwise(logs)]
     noise = SIGMA_PER_MOVE * statistics.median(moves) if len(moves) >= HOLD_NIGHTS else 0.0
-    margin = max(least * (2 if len(logs) < FEW_NIGHTS else 1), SIGMAS * noise)
-    start = 0
+    margin, start = max(least, SIGMAS * noise), 0
+    named = (metric, Metric.COMPILED, Metric.EAGER) if metric is Metric.SPEEDUP else (metric,)
     for index in range(1, len(logs)):
-        level = statistics.median(logs[max(start, index - LEVEL_NIGHTS) : index])
-        # Half the margin for the first night, or a step that barely clears it would be dated late.
+        earlier, held = slice(max(start, index - LEVEL_NIGHTS), index), slice(index, index + HOLD_NIGHTS)
+        level = statistics.median(logs[earlier])
+        # The first night needs only half the margin, or a step that barely clears it would be dated late.
         if abs(logs[index] - level) <= margin / 2:
             continue
-        held = logs[index : index + HOLD_NIGHTS]
-        after = statistics.median(held)
-        stays = all(abs(value - after) < abs(value - level) for value in held)
-        if stays and abs(after - level) > max(margin, reaches[index - 1] + reaches[index]):
-            yield index, level, after
-            start = index
+        after = statistics.median(logs[held])
+        if abs(after - level) <= margin or any(abs(log - after) >= abs(log - level) for log in logs[held]):
+            continue
+        night, runs = series[index][0], min(len(logs[earlier]), len(logs[held]))
+        old, new = _level(series[earlier][::-1]), _level(series[held])
+        judged = changes.figure_changes(old, new, replace(thresholds(night), runs=runs))
+        if judged[metric].change not in KINDS:
+            continue
+        start = index
+        for name in named:
+            if (figure := judged.get(name)) and figure.change in KINDS:
+                text = f"{name} {figure.old} → {figure.new} ({math.expm1(figure.shift or 0):+.0%})"
+                if name is Metric.COMPILE:
+                    text += f", {compile_conditions(*filter(None, (old.compiled, new.compiled)))}"
+                text += ", not yet confirmed" if len(logs[held]) < HOLD_NIGHTS else ""
+                yield (night, name), (KINDS[figure.change], text)
 
 
-def _verdicts(case: str, points: list[Point | None]) -> Iterator[Change]:
-    """A verdict is held against the last one, across any nights on which the case did not run."""
-    verdict = ""
-    for night, (before, now) in enumerate(itertools.pairwise(points), 1):
-        if before and before.status not in (NOT_FINISHED, Status.SKIPPED):
-            verdict = before.status
-        if now is None:
-            if before:
-                yield Change(night, case, "missing", f"not in the run; was {before.status}")
-        elif not before or before.status != now.status:
-            was = verdict or (before.status if before else "new")
-            if now.status == verdict:
-                yield Change(night, case, "other", f"ran again; {verdict}, as before")
-            else:
-                reason = f": {now.reason}" if now.reason and now.status != NOT_FINISHED else ""
-                yield Change(night, case, _kind(verdict, now.status), f"{was} → {now.status}{reason}")
-
-
-def _kind(verdict: str, status: str) -> Kind:
-    if status == NOT_FINISHED or (status == Status.SKIPPED and verdict):
-        return "missing"
-    if is_failure(status):
-        return "worse" if verdict in ("", Status.PASS) else "other"
-    return "better" if verdict else "other"
-
-
-def _settings(points: list[Point | None]) -> Iterator[Change]:
-    passed = [(night, point) for night, point in enumerate(points) if point and point.status == Status.PASS]
-    for (_, before), (night, now) in itertools.pairwise(passed):
-        if before.size != now.size:
-            yield Change(night, now.case, "other", f"{before.size} → {now.size}")
-        old, new = before.graph_breaks, now.graph_breaks
-        if old is not None and new is not None and old != new:
-            yield Change(night, now.case, "worse" if new > old else "better", f"graph breaks {old} → {new}")
-
-
-def _levels(figure: Figure, points: list[Point | None], nights: list[Night]) -> Iterator[Change]:
-    """Only nights with the same hardware, sizes and, for compile time, cache setting are compared."""
-    is_compile_time = figure.field == "compile_cpu_s"
-    alike: defaultdict[object, list[tuple[int, Point]]] = defaultdict(list)
-    for night, point in enumerate(points):
-        if point and getattr(point, figure.field):
-            alike[nights[night].hardware, point.size, is_compile_time and point.cached].append((night, point))
-    for series in alike.values():
-        logs = [math.log(getattr(point, figure.field)) for _, point in series]
-        reaches = [point.uncertainty if figure.field == "speedup" else 0.0 for _, point in series]
-        for index, before, after in steps(logs, reaches, math.log(figure.least)):
-            if is_compile_time and abs(math.exp(after) - math.exp(before)) < LEAST_COMPILE_S:
-                continue
-            night, point = series[index]
-            old, new = (f"{math.exp(level):.2f}{figure.unit}" for level in (before, after))
-            text = f"{figure.name} {old} → {new} ({math.expm1(after - before):+.0%})"
-            if is_compile_time:
-                sides = (side.compiled for _, side in series[index - 1 : index + 1])
-                text += f", {conditions(*filter(None, sides))}"
-            if len(series) - index < HOLD_NIGHTS:
-                text += ", not yet confirmed"
-            kind: Kind = "better" if (after > before) == figure.higher_is_better else "worse"
-            yield Change(night, point.case, kind, text)
+def _level(series: Sequence[tuple[int, Row]]) -> Row:
+    """The first of the rows, with the median of each figure over all of them."""
+    fields = [field for field in (*FIELDS.values(), "speedup_error") if field in Row._fields]
+    measured = {field: [value for _, row in series if (value := getattr(row, field))] for field in fields}
+    medians = {field: statistics.median(values) for field, values in measured.items() if values}
+    return series[0][1]._replace(**medians)

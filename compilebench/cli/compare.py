@@ -1,6 +1,7 @@
 """compilebench compare"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -21,28 +22,28 @@ def _percent(text: str) -> float:
 @click.option(
     "--threshold",
     type=_percent,
-    default="5",
     metavar="PERCENT",
     help="The least change of a latency or a speedup that matters. Default: 5.",
 )
 @click.option(
     "--drift",
     type=_percent,
-    default="100",
     metavar="PERCENT",
     help="How much slower the machine itself may be in one run than in the other. Default: 100.",
 )
-def compare(old: Path, new: Path, threshold: float, drift: float) -> Exit:
+def compare(old: Path, new: Path, **given: Any) -> Exit:
     """Say what changed between two runs, or two performance CSVs.
 
     A regression, a new failure or a case that was lost exits 1.
     """
     from compilebench.analysis import comparison
-    from compilebench.analysis.run_table import read_side
+    from compilebench.analysis.changes import Thresholds
+    from compilebench.runs import run_table
     from compilebench.views import terminal
     from compilebench.views.comparison_text import print_comparison
 
-    found = comparison.compare(read_side(old), read_side(new), threshold, drift)
+    thresholds = Thresholds(**{name: value for name, value in given.items() if value is not None})
+    found = comparison.compare(run_table.read(old), run_table.read(new), thresholds)
     print_comparison(terminal.console(), found)
     if found.fails:
         return Exit.SOME_FAILED

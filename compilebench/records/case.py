@@ -1,11 +1,13 @@
 """A case is one model in one configuration.
 
 An axis is declared once, as an annotated field of `Case`. Its flag, its part of the case id, its CSV
-column and its part of the repro command all follow from that declaration.
+column, its part of the repro command and which cases can be compared all follow from that declaration.
 """
 
 import functools
+import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
@@ -21,6 +23,7 @@ USER_SUITE = "user"
 AOT_INDUCTOR = "aot_inductor"
 EXPORT_BACKENDS = ("export", "export_strict", AOT_INDUCTOR)
 AMP = "amp"  # a value of --dtype: whichever autocast picks for the device
+VARIANT = r"(?:(?:layers|width|vocab|seq)\d+-?)+"
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,16 @@ class Axis:
     opposite: str = ""  # the flag that selects a switch's default. Both flags give both values
     in_id: Literal["always", "when set", "when multiplied", "never"] = "when set"
     shapes_compiler: bool = False  # it leaves the model and its eager run as they are
+    changes_work: bool = False  # the figures of two cases that differ in it cannot be compared
+    changes_output: bool = False  # nor can eager's outputs, which differ by more than rounding
 
 
-def _switch(flag: str, text: str, opposite: str = "", shapes_compiler: bool = False) -> Axis:
-    return Axis(
-        flag, text, switch=True, opposite=opposite or f"--no{flag[1:]}", shapes_compiler=shapes_compiler
-    )
+def _switch(flag: str, text: str, opposite: str = "", **traits: Any) -> Axis:
+    return Axis(flag, text, switch=True, opposite=opposite or f"--no{flag[1:]}", **traits)
 
 
-def _number(flag: str, text: str, bounds: tuple[int, int], short: str | None = None) -> Axis:
-    return Axis(flag, text, "N", short, bounds=bounds, in_id="when multiplied")
+def _number(flag: str, text: str, bounds: tuple[int, int], **traits: Any) -> Axis:
+    return Axis(flag, text, "N", bounds=bounds, in_id="when multiplied", **traits)
 
 
 class Case(Record):
@@ -63,6 +66,8 @@ class Case(Record):
             "Shrink a transformers model to at most this, like layers2-width512-vocab8192-seq64.",
             "SIZES",
             in_id="never",  # it has a place of its own, after the name
+            changes_work=True,
+            changes_output=True,
         ),
     ] = ""
     backend: Annotated[
@@ -83,6 +88,8 @@ class Case(Record):
             switch="training",
             opposite="--inference",
             in_id="always",
+            changes_work=True,
+            changes_output=True,
         ),
     ] = "inference"
     dtype: Annotated[
@@ -92,23 +99,42 @@ class Case(Record):
             "Cast the model and its inputs, or run it under autocast. Default: native, as it was built.",
             choices=(*get_args(Dtype), AMP),
             in_id="always",
+            changes_output=True,
         ),
     ] = "native"
     device: Annotated[
         str,
         Axis(
-            "--device", "Default: an accelerator if there is one, else cpu.", "DEVICE", "-d", in_id="always"
+            "--device",
+            "Default: an accelerator if there is one, else cpu.",
+            "DEVICE",
+            "-d",
+            in_id="always",
+            changes_work=True,
+            changes_output=True,
         ),
     ] = "cpu"
     dynamic: Annotated[
-        bool, _switch("--dynamic", "Also call at other batch sizes and sequence lengths.", "--static")
+        bool,
+        _switch(
+            "--dynamic",
+            "Also call at other batch sizes and sequence lengths.",
+            "--static",
+            changes_output=True,
+        ),
     ] = False
     dynamic_batch_only: Annotated[
         bool, _switch("--dynamic-batch-only", "Also call at other batch sizes.")
     ] = False
-    pretrained: Annotated[bool, _switch("--pretrained", "Download real weights for a suite's models.")] = (
-        False
-    )
+    pretrained: Annotated[
+        bool,
+        _switch(
+            "--pretrained",
+            "Download real weights for a suite's models.",
+            changes_work=True,
+            changes_output=True,
+        ),
+    ] = False
     channels_last: Annotated[bool, _switch("--channels-last", "Lay 4-D weights and inputs out as NHWC.")] = (
         False
     )
@@ -136,13 +162,31 @@ class Case(Record):
         Axis("--ddp", "Train over this many ranks, with DistributedDataParallel.", "N", bounds=(2, 64)),
     ] = None
     batch_size: Annotated[
-        PositiveInt | None, _number("--batch-size", "Default: the model's own.", (1, 2**24))
+        PositiveInt | None,
+        _number(
+            "--batch-size", "Default: the model's own.", (1, 2**24), changes_work=True, changes_output=True
+        ),
     ] = None
     threads: Annotated[
         PositiveInt | None,
-        _number("--threads", "Threads that a model runs on. Default: the cores available.", (1, 4096), "-t"),
+        _number(
+            "--threads",
+            "Threads that a model runs on. Default: the cores available.",
+            (1, 4096),
+            short="-t",
+            changes_work=True,
+        ),
     ] = None
-    seed: Annotated[int, _number("--seed", "Seeds weights and inputs. Default: 0.", (0, 2**31))] = 0
+    seed: Annotated[
+        int,
+        _number(
+            "--seed",
+            "Seeds weights and inputs. Default: 0.",
+            (0, 2**31),
+            changes_work=True,
+            changes_output=True,
+        ),
+    ] = 0
 
     @property
     def training(self) -> bool:
@@ -175,8 +219,12 @@ class Case(Record):
         )
 
     @property
+    def model(self) -> str:
+        return f"{self.name}/{self.variant}" if self.variant else self.name
+
+    @property
     def id(self) -> str:
-        return "/".join(filter(None, (self.suite, self.name, self.variant, *self.configuration)))
+        return "/".join(filter(None, (self.suite, self.model, *self.configuration)))
 
     @property
     def eager_side(self) -> str:
@@ -211,6 +259,43 @@ class Case(Record):
 def axes() -> list[tuple[str, Axis]]:
     """Each axis with the name of its field, in the order of declaration."""
     return list(_axes().items())
+
+
+def is_id(text: str) -> bool:
+    """Whether `text` has the parts that every `Case.id` has."""
+    return bool(_id_pattern().fullmatch(text))
+
+
+def split_id(
+    text: str, configurations: Iterable[tuple[str, ...]], variants: Iterable[str]
+) -> tuple[str, str, str]:
+    """The inverse of `Case.id`, for an expected file's row: the suite, name and variant, in lower case.
+
+    Names, backends and options may all hold slashes, so an id can be split only where its configuration is
+    known. If it has none of `configurations`, the name is "".
+    """
+    suite, _, rest = text.casefold().partition("/")
+    endings = ("/".join(("", *configuration)).casefold() for configuration in configurations)
+    model = min(
+        (rest.removesuffix(ending) for ending in endings if rest.endswith(ending)), key=len, default=""
+    )
+    return suite, *split_variant(model, "/", variants)
+
+
+def split_variant(model: str, separator: str, variants: Iterable[str]) -> tuple[str, str]:
+    """A model's name and the variant after it, which is a list of sizes or one of `variants`."""
+    known = "|".join([VARIANT, *map(re.escape, filter(None, variants))])
+    found = re.search(rf"{separator}({known})\Z", model, re.IGNORECASE)
+    return (model[: found.start()], found[1]) if found else (model, "")
+
+
+@functools.cache
+def _id_pattern() -> re.Pattern[str]:
+    choices = (
+        get_args(Case.model_fields[name].annotation) for name, axis in axes() if axis.in_id == "always"
+    )
+    parts = (f"({'|'.join(values) or '.+'})" for values in choices)
+    return re.compile("/".join(["[^/]+", ".+", *parts]), re.IGNORECASE)
 
 
 @functools.cache

@@ -7,6 +7,14 @@ from typing import NamedTuple
 
 TRIMMED = 0.2  # of the pairs, at each end
 NOISY = 0.05  # an interval that reaches further than this from the speedup is flagged
+MANY = 1e6  # degrees of freedom, where an error is taken as known
+
+
+class Error(NamedTuple):
+    """A standard error."""
+
+    size: float
+    freedom: float
 
 
 class Speedup(NamedTuple):
@@ -15,6 +23,7 @@ class Speedup(NamedTuple):
     high: float
     eager_s: float
     compiled_s: float
+    error: Error  # of the logarithm of `value`
 
     @property
     def uncertainty(self) -> float:
@@ -29,20 +38,14 @@ class Speedup(NamedTuple):
         return self.uncertainty > NOISY
 
 
-class Error(NamedTuple):
-    """A standard error."""
-
-    size: float
-    freedom: float
-
-
 def trimmed_mean(values: Iterable[float]) -> tuple[float, Error]:
     """With Tukey and McLaughlin's standard error."""
     ordered = sorted(values)
     cut = int(TRIMMED * len(ordered))
     kept = ordered[cut : len(ordered) - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-    variance = statistics.variance(winsorised) * (len(ordered) - 1) / (len(kept) * (len(kept) - 1))
+    centre = statistics.fmean(winsorised)
+    variance = math.fsum((value - centre) ** 2 for value in winsorised) / (len(kept) * (len(kept) - 1))
     return statistics.fmean(kept), Error(math.sqrt(variance), len(kept) - 1)
 
 
@@ -63,4 +66,5 @@ def estimate_speedup(eager: Sequence[float], compiled: Sequence[float]) -> Speed
         high=math.exp(centre + reach),
         eager_s=level * math.exp(centre / 2),
         compiled_s=level * math.exp(-centre / 2),
+        error=error,
     )

@@ -2,33 +2,40 @@
 
 import contextlib
 import fcntl
+import functools
 import hashlib
-import json
 import os
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from compilebench.errors import UserError, unknown
 from compilebench.records.base import Record
 from compilebench.records.case import Case
 from compilebench.records.environment import Environment
 from compilebench.records.options import Options
-from compilebench.records.result import Cost, Result, Status
+from compilebench.records.result import Cost, Result, Skip
+from compilebench.runs.migration import migrated_result
 from compilebench.system.files import PARTIAL, write_atomically
 
 R = TypeVar("R", bound=Record)
 
 FORMAT = 2
 MANIFEST = "run.json"
-UNFINISHED = "not finished: the sweep was stopped, or is still running. --resume completes it"
+STOPPED = "the sweep was stopped, or is still running. --resume completes it"
+# Pydantic's names for an unknown field, and for an unknown value of a status or another enumeration.
+UNKNOWN_FIELD, UNKNOWN_VALUES = "extra_forbidden", ("enum", "literal_error")
+
+
+class DamagedError(UserError):
+    """No release could have written this file."""
 
 
 class Part(Record):
@@ -59,10 +66,11 @@ class Manifest(Record):
 
     def origin(self, case: Case) -> "Part | Manifest":
         """Whichever has the environment and the directory that the case ran in."""
-        return self._part_of.get(case.id, self) if self.parts else self
+        return self.part_of.get(case.id, self) if self.parts else self
 
-    @cached_property
-    def _part_of(self) -> dict[str, Part]:
+    @functools.cached_property
+    def part_of(self) -> dict[str, Part]:
+        """By case id."""
         parts = (part.with_source(self.environment.torch_source) for part in self.parts)
         return {case: part for part in parts for case in part.cases}
 
@@ -79,7 +87,7 @@ class Run:
         return [
             self.finished[case.id]
             if case.id in self.finished
-            else Result(case=case, status=Status.SKIPPED, reason=UNFINISHED)
+            else Result.skipped(case, Skip.UNFINISHED, STOPPED)
             for case in self.manifest.cases
         ]
 
@@ -117,22 +125,28 @@ def has_run(path: Path) -> bool:
 
 
 def read(path: Path) -> Run:
+    run = Run(path, read_manifest(path), {})
+    for case in run.manifest.cases:
+        try:
+            run.finished[case.id] = migrated_result(_parse(Result, _result_path(path, case)))
+        except FileNotFoundError:
+            pass
+        except DamagedError as error:  # one bad file must not cost the other cases
+            print(f"Warning: {error} Its case counts as not finished.", file=sys.stderr)
+    return run
+
+
+def read_manifest(path: Path) -> Manifest:
     if not has_run(path):
         raise UserError(f"{path} is not a run folder: it has no {MANIFEST}.")
-    with contextlib.suppress(ValueError, KeyError, TypeError):  # reported just below, as damage
-        if (found := json.loads((path / MANIFEST).read_bytes())["format"]) > FORMAT:
+    with contextlib.suppress(ValueError, KeyError, TypeError):  # `_parse` then says what is wrong
+        fields = from_json((path / MANIFEST).read_bytes())
+        if (found := fields["format"]) > FORMAT:
             raise UserError(
                 f"{path} has format {found}, and this compilebench reads up to {FORMAT}. Upgrade it."
             )
-    run = Run(path, _parse(Manifest, path / MANIFEST), {})
-    for case in run.manifest.cases:
-        try:
-            run.finished[case.id] = _parse(Result, _result_path(path, case))
-        except FileNotFoundError:
-            pass
-        except UserError as error:  # one bad file must not cost the other cases
-            print(f"Warning: {error} Its case counts as not finished.", file=sys.stderr)
-    return run
+        return Manifest.model_validate(fields | {"cases": [_case(to_json(case)) for case in fields["cases"]]})
+    return _parse(Manifest, path / MANIFEST)
 
 
 @contextlib.contextmanager
@@ -164,13 +178,29 @@ def claimed(path: Path, resume: bool) -> Iterator[None]:
         os.close(lock)
 
 
+@functools.lru_cache(maxsize=2**13)
+def _case(text: bytes) -> Case:
+    """Cached, so that a year of manifests share one copy of each case."""
+    return Case.model_validate_json(text)
+
+
 def _parse(kind: type[R], file: Path) -> R:
     try:
         return kind.model_validate_json(file.read_bytes())
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise UserError(f"{file} is damaged: {where and where + ': '}{first['msg']}.") from None
+        problems = error.errors()
+    damage = [
+        problem
+        for problem in problems
+        if problem["type"] != UNKNOWN_FIELD
+        and not (problem["type"] in UNKNOWN_VALUES and isinstance(problem["input"], str))
+    ]
+    first = (damage or problems)[0]
+    where = ".".join(map(str, first["loc"]))
+    if damage:
+        raise DamagedError(f"{file} is damaged: {where and where + ': '}{first['msg']}.")
+    what = f"field {where}" if first["type"] == UNKNOWN_FIELD else f"{where} {first['input']!r}"
+    raise UserError(f"{file} is from a newer compilebench: this one does not know its {what}. Upgrade it.")
 
 
 def _result_path(folder: Path, case: Case) -> Path:

@@ -6,13 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from compilebench.runs import folder
-from compilebench.runs.rows import row
+from compilebench.runs.columns import columns
 
 
 def load(run: str | os.PathLike[str]) -> pd.DataFrame:
     """The rows and columns of the run's results.csv, unrounded. A figure that was not measured is NaN."""
     found = folder.read(Path(run).expanduser())
     frame = pd.DataFrame(
-        {**row(result, found.manifest), "status": result.status.value} for result in found.results
+        {**columns(result, found.manifest), "status": result.status.value} for result in found.results
     )
     return frame.astype({column: float for column in frame if frame[column].isna().all()})

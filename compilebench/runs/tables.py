@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compilebench.errors import UserError
-from compilebench.runs.spreadsheets import FORMULA_STARTS
+from compilebench.runs.spreadsheets import unguarded
 
 LARGEST_TABLE = 2**26
 LARGEST_NUMBER = 1e30
@@ -186,15 +186,11 @@ def _records(path: Path, physical: list[str], start: int, delimiter: str) -> Ite
     position = start + 1
     try:
         for record in reader:
-            if any(row := [_unguarded(cell.strip()) for cell in record]):
+            if any(row := [unguarded(cell.strip()) for cell in record]):
                 yield position, row
             position = start + reader.line_num + 1
     except csv.Error as error:
         raise _error(path, position, f"this is not valid CSV ({error}). Check its quotes.") from None
-
-
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def _readings(text: str) -> dict[str, float]:

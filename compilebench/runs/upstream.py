@@ -6,9 +6,9 @@ import re
 from collections import defaultdict
 
 from compilebench.records.case import Case
-from compilebench.records.result import Result, Status
-from compilebench.runs.folder import UNFINISHED, Run
-from compilebench.runs.rows import Row
+from compilebench.records.result import Result, Skip, Status
+from compilebench.runs.columns import Cells
+from compilebench.runs.folder import Run
 
 LONGEST_START = 100  # of a file's name
 COUNTERS = (
@@ -17,23 +17,31 @@ COUNTERS = (
 )
 
 
-def filled(row: Row) -> Row:
+def filled(row: Cells) -> Cells:
     """With a filler in each empty cell that upstream's checkers need. A latency of 0 would pass them."""
     fillers = {**dict.fromkeys(("batch_size", "speedup", *COUNTERS), 0), "abs_latency": math.inf}
     return {column: fillers.get(column) if value is None else value for column, value in row.items()}
 
 
-def upstream_tables(run: Run) -> dict[str, list[Row]]:
+def upstream_tables(run: Run) -> dict[str, list[Cells]]:
     """By file name. A figure that was not measured is None."""
-    tables: defaultdict[str, list[Row]] = defaultdict(list)
+    tables: defaultdict[str, list[Cells]] = defaultdict(list)
     for result in run.results:
-        # Upstream has no row for a model left out on purpose. One left unfinished must not vanish.
-        if result.status is not Status.SKIPPED or result.reason == UNFINISHED:
-            stem = _stem(result.case)
-            tables[f"{stem}_accuracy.csv"].append(accuracy_row(result))
-            if not run.manifest.options.settings.accuracy:
-                tables[f"{stem}_performance.csv"].append(_performance(result))
+        for kind, row in upstream_rows(result, run).items():
+            tables[f"{_stem(result.case)}_{kind}.csv"].append(row)
     return tables
+
+
+def upstream_rows(result: Result, run: Run) -> dict[str, Cells]:
+    """By kind of file. Upstream has no row for a model left out on purpose, but an unfinished one stays."""
+    if result.status is Status.SKIPPED and result.skip is not Skip.UNFINISHED:
+        return {}
+    timed = {} if run.manifest.options.settings.accuracy else {"performance": _performance(result)}
+    return {"accuracy": accuracy_row(result), **timed}
+
+
+def upstream_name(case: Case) -> str:
+    return f"{case.name}_{case.variant}" if case.variant else case.name
 
 
 def _stem(case: Case) -> str:
@@ -46,11 +54,11 @@ def _stem(case: Case) -> str:
     return re.sub(r"[^\w.-]", "-", "_".join([start, case.suite, dtype, mode, device]))
 
 
-def accuracy_row(result: Result) -> Row:
+def accuracy_row(result: Result) -> Cells:
     return {**_model(result), "accuracy": result.status, **_counters(result), **_compilation(result)}
 
 
-def _performance(result: Result) -> Row:
+def _performance(result: Result) -> Cells:
     speedup, memory = result.timing.speedup if result and result.timing else None, result.memory
     return {
         **_model(result),
@@ -66,19 +74,22 @@ def _performance(result: Result) -> Row:
     }
 
 
-def _model(result: Result) -> Row:
+def _model(result: Result) -> Cells:
     case = result.case
-    name = f"{case.name}_{case.variant}" if case.variant else case.name
-    return {"dev": case.device, "name": name, "batch_size": result.batch_size or case.batch_size}
+    return {
+        "dev": case.device,
+        "name": upstream_name(case),
+        "batch_size": result.batch_size or case.batch_size,
+    }
 
 
-def _compilation(result: Result) -> Row:
+def _compilation(result: Result) -> Cells:
     """These files have no room to say that a compile shared the machine, so such a time is left out."""
     time = result.warm_compile_time or result.compile_time
     return {"compilation_latency": time.wall_s if time and time.alone else None}
 
 
-def _counters(result: Result) -> Row:
+def _counters(result: Result) -> Cells:
     if not (capture := result.capture):
         return dict.fromkeys(COUNTERS)
     unique = len(capture.break_reasons) if capture.unique_breaks is None else capture.unique_breaks

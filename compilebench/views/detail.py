@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from compilebench.records import torch_source
 from compilebench.records.environment import Environment
 from compilebench.records.protocol import COMPILER_TRACE
 from compilebench.records.result import Result
@@ -25,6 +26,17 @@ def environment_lines(environment: Environment) -> Iterator[str]:
     }
     yield ", ".join(f"{name} {version}" for name, version in versions.items())
     yield from (f"{name}={value}" for name, value in environment.variables.items())
+
+
+def environment_diff(before: Environment, after: Environment) -> list[str]:
+    """The lines of a diff, in which `!` marks torch's Python source."""
+    then, now = list(environment_lines(before)), list(environment_lines(after))
+    gone = [f"- {line}" for line in then if line not in now]
+    old, new = before.torch_source, after.torch_source
+    edits = torch_source.changes(old, new) if old != new else []
+    if bool(old) != bool(new):
+        edits = ["only one of the two runs recorded torch's Python source, so an edit to it would not show"]
+    return [*gone, *(f"+ {line}" for line in now if line not in then), *(f"! {line}" for line in edits)]
 
 
 def case_lines(result: Result, run: Run) -> Iterator[str]:
@@ -50,6 +62,8 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
         )
     if result.sensitivity is not None:
         yield "sensitivity", f"{result.sensitivity:.1e}"
+    if result.decided_by:
+        yield "decided by", result.decided_by
     if result.timing:
         speedup, pairs = result.timing.speedup, len(result.timing.eager_s)
         yield "speedup", f"{speedup.value:.3f}x (95%: {speedup.low:.3f} to {speedup.high:.3f}, {pairs} pairs)"

@@ -3,12 +3,15 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from compilebench.analysis.history import History
 from compilebench.analysis.summary import Mean, Summary, summaries
-from compilebench.analysis.timeline import changes, environment_changes
-from compilebench.records.result import Status
-from compilebench.views.detail import environment_lines
-from compilebench.views.entries import Entry, entries
+from compilebench.analysis.timeline import events
+from compilebench.records.result import Result
+from compilebench.runs.folder import Run
+from compilebench.runs.history import History
+from compilebench.runs.repro import repro
+from compilebench.runs.rows import Row
+from compilebench.views.cases import log_tail, payback, worst_first
+from compilebench.views.detail import environment_diff, environment_lines
 from compilebench.views.markup import code, fenced
 from compilebench.views.terminal import compile_text
 
@@ -21,17 +24,15 @@ LOG_LINES = 12
 
 
 def markdown(history: History) -> str:
-    night, cases = history.nights[-1], entries(history)
-    whole = Summary(list(night.points.values()))
-    others = "".join(f", {n} {status}" for status, n in whole.counts.items() if status != Status.PASS)
+    night, cases = history.nights[-1], worst_first(history)
     blocks = [
-        f"## compilebench: {whole.verdict}{others}",
-        f"Started {night.label} UTC, with torch {code(night.environment.torch_version)}.",
+        f"## compilebench: {Summary(list(night.rows.values())).tally}",
+        f"Started {night.label} UTC, with torch {code(night.manifest.environment.torch_version)}.",
         *_groups(history),
         *_changes(history),
-        *_failures([entry for entry in cases if entry.failed]),
+        *_failures([_failure(result, history.newest) for row, result in cases if row.failed]),
         _folded("Cases", _cases(cases)),
-        _folded("Environment", fenced("\n".join(environment_lines(night.environment)))),
+        _folded("Environment", fenced("\n".join(environment_lines(night.manifest.environment)))),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -49,7 +50,7 @@ def _groups(history: History) -> Iterator[str]:
             "compiled": summary.conditions,
             "memory, eager / compiled": _mean(summary.mean("memory_ratio"), "x"),
         }
-        for group, summary in summaries(history.nights[-1].points.values()).items()
+        for group, summary in summaries(history.nights[-1].rows.values()).items()
     ]
     yield _table(rows, ROOM_FOR_GROUPS)
     if any(row["speedup"] or row["compiled"] for row in rows):
@@ -61,52 +62,50 @@ def _changes(history: History) -> Iterator[str]:
         return
     before, now = history.nights[-2:]
     yield f"### Changes since {before.label} UTC"
-    if lines := environment_changes(before, now):
+    if lines := environment_diff(before.manifest.environment, now.manifest.environment):
         yield fenced("\n".join(lines), "diff")
     rows = [
-        {"change": change.kind, "case": code(change.case), "what": code(change.text)}
-        for change in changes(history)
-        if change.night == len(history.nights) - 1
+        {"change": event.kind, "case": code(event.case), "what": code(event.text)}
+        for event in events(history)
+        if event.night == len(history.nights) - 1
     ]
     yield _table(rows, ROOM_FOR_CHANGES) if rows else "No case changed."
 
 
-def _failures(failed: list[Entry]) -> Iterator[str]:
+def _failures(failed: list[str]) -> Iterator[str]:
     if failed:
         yield "### Failures"
-        yield _fitted([_failure(entry) for entry in failed], ROOM_FOR_FAILURES, "\n\n")
+        yield _fitted(failed, ROOM_FOR_FAILURES, "\n\n")
 
 
-def _failure(entry: Entry) -> str:
-    point = entry.point
+def _failure(result: Result, run: Run) -> str:
     blocks = [
-        f"**{point.status}** {code(point.case)}",
-        code(point.reason),
-        fenced(entry.row["repro"], "sh"),
+        f"**{result.status}** {code(result.case.id)}",
+        code(result.reason),
+        fenced(repro(result.case, run.manifest), "sh"),
     ]
-    if tail := entry.log_tail(LOG_LINES):
+    if tail := log_tail(result, run, LOG_LINES):
         blocks.append(_folded("End of the log", fenced(tail)))
     return "\n\n".join(filter(None, blocks))
 
 
-def _cases(cases: list[Entry]) -> str:
-    rows = []
-    for entry in cases:
-        result = entry.result
+def _cases(cases: list[tuple[Row, Result]]) -> str:
+    lines = []
+    for row, result in cases:
         speedup = result.timing and result.timing.speedup
-        rows.append(
+        lines.append(
             {
-                "case": code(entry.point.case),
-                "status": entry.point.status,
+                "case": code(row.key),
+                "status": row.shown_status,
                 "speedup (95%)": f"{speedup.value:.2f}x ({speedup.low:.2f} to {speedup.high:.2f})"
                 if speedup
                 else "",
                 "compile": compile_text(result.compile_time) if result.compile_time else "",
-                "calls to pay back": entry.payback,
+                "calls to pay back": payback(result)[1],
                 "graph breaks": str(result.capture.graph_breaks) if result.capture else "",
             }
         )
-    return _table(rows, ROOM_FOR_CASES)
+    return _table(lines, ROOM_FOR_CASES)
 
 
 def _mean(mean: Mean | None, unit: str) -> str:

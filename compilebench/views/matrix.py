@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
+from compilebench.analysis.ranking import fastest
 from compilebench.records.case import Case
 from compilebench.records.result import Result, Status
 from compilebench.runs.folder import Run
@@ -45,13 +46,13 @@ def side_by_side(run: Run) -> Iterator[Table | str]:
         for (_, model), row in rows.items():
             cells = [_cell(row.get(column)) for column in shown]
             if with_fastest:
-                best = _fastest([row])
+                best = fastest([row])
                 cells.append("cannot be told apart: " * (len(best) > 1) + "; ".join(best))
             table.add_row(*map(Text, (printable(model), *cells)))
         yield table
         yield ""
     if is_timed and len(rows) > 1 and not several_modes:
-        best = _fastest([row for row in rows.values() if not any(r.is_overhead for r in row.values())])
+        best = fastest([row for row in rows.values() if not any(r.is_overhead for r in row.values())])
         if len(best) > 1:
             yield f"Of those that passed on every model, these cannot be told apart: {'; '.join(best)}\n"
         elif best:
@@ -62,9 +63,3 @@ def _cell(result: Result | None) -> str:
     if result is None or not result.timing:
         return "" if result is None else result.status
     return f"{result.timing.speedup.compiled_s * 1e3:.4g} ms ({result.timing.speedup.value:.2f}x)"
-
-
-def _fastest(rows: list[dict[str, Result]]) -> list[str]:
-    from compilebench.analysis import ranking
-
-    return ranking.fastest(rows)

@@ -10,37 +10,41 @@ import jinja2
 from markupsafe import Markup
 
 from compilebench.analysis import trends
-from compilebench.analysis.history import History
-from compilebench.analysis.point import NOT_FINISHED, Point, is_failure
-from compilebench.analysis.summary import Summary, summaries
-from compilebench.analysis.timeline import FIGURES, Change, changes, environment_changes
-from compilebench.records.result import Status
+from compilebench.analysis.summary import Summary, compile_conditions, summaries
+from compilebench.analysis.timeline import Event, events
+from compilebench.records.result import Result, Status
+from compilebench.runs.columns import columns
+from compilebench.runs.history import History
+from compilebench.runs.rows import NOT_FINISHED, Row
 from compilebench.text import printable
 from compilebench.views import detail, terminal
-from compilebench.views.entries import Entry, entries
+from compilebench.views.cases import log_tail, payback, worst_first
 
+CHARTED = ("speedup", "compile_cpu_s", "memory_ratio")  # fields of `Row`
 PHASES = ("dynamo", "backend", "codegen", "build", "first_run")
 NARROWEST_AXIS = 1.25  # the speedup axis reaches at least this far on each side of 1x
 
 
 def page(history: History) -> str:
-    night, cases = history.nights[-1], entries(history)
-    times = [entry.result.compile_time for entry in cases if entry.result.compile_time]
+    night, cases, run = history.nights[-1], worst_first(history), history.newest
+    times = [result.compile_time for result in run.finished.values() if result.compile_time]
     many = len(history.nights) > 1
-    found = changes(history)
+    found = events(history)
     return _template().render(
         history=history,
         night=night,
-        whole=Summary(list(night.points.values())),
-        groups=summaries(night.points.values()),
-        entries=cases,
+        whole=Summary(list(night.rows.values())),
+        groups=summaries(night.rows.values()),
+        run=run,
+        environment=run.manifest.environment,
+        cases=[(row, result, columns(result, run.manifest)) for row, result in cases],
         number={case: number for number, case in enumerate(history.by_case)},
-        timed=bool(times) or any(entry.result.timing for entry in cases),
-        conditions=terminal.conditions(*times) if times else "",
+        timed=bool(times) or any(result.timing for _, result in cases),
+        conditions=compile_conditions(*times),
         phases=list(dict.fromkeys([*PHASES, *(phase for time in times for phase in time.phases)])),
         longest_cpu_s=max((time.cpu_s for time in times), default=0) or 1,
-        axis=_Axis(cases),
-        last_change={change.case: change for change in reversed(found)},
+        axis=_Axis(run.finished.values()),
+        last_change={event.case: event for event in reversed(found)},
         eventful=_eventful_nights(history, found),
         data=_chart_data(history, found) if many else None,
         plotly=_asset("plotly", "package_data/plotly.min.js") if many else None,
@@ -50,8 +54,8 @@ def page(history: History) -> str:
 class _Axis:
     """The logarithmic scale that every speedup is drawn on."""
 
-    def __init__(self, cases: list[Entry]) -> None:
-        speedups = [entry.result.timing.speedup for entry in cases if entry.result.timing]
+    def __init__(self, results: Iterable[Result]) -> None:
+        speedups = [result.timing.speedup for result in results if result.timing]
         self.low = min([1 / NARROWEST_AXIS, *(speedup.low for speedup in speedups)])
         self.high = max([NARROWEST_AXIS, *(speedup.high for speedup in speedups)])
 
@@ -59,22 +63,24 @@ class _Axis:
         return round(100 * math.log(value / self.low) / math.log(self.high / self.low), 1)
 
 
-def _eventful_nights(history: History, found: list[Change]) -> list[dict[str, Any]]:
+def _eventful_nights(history: History, found: list[Event]) -> list[dict[str, Any]]:
     """Newest first. The newest is there even if nothing changed."""
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    for change in found:
-        counts[change.night][change.kind] += 1
+    for event in found:
+        counts[event.night][event.kind] += 1
     nights, eventful = history.nights, []
     for index in reversed(range(1, len(nights))):
-        diff = environment_changes(nights[index - 1], nights[index])
+        diff = detail.environment_diff(
+            nights[index - 1].manifest.environment, nights[index].manifest.environment
+        )
         if counts[index] or diff or index == len(nights) - 1:
             eventful.append({"index": index, "night": nights[index], "counts": counts[index], "diff": diff})
     return eventful
 
 
-def _chart_data(history: History, found: list[Change]) -> dict[str, Any]:
+def _chart_data(history: History, found: list[Event]) -> dict[str, Any]:
     number = {case: number for number, case in enumerate(history.by_case)}
-    lines = {figure.field: trends.means(history, figure.field) for figure in FIGURES}
+    lines = {field: trends.means(history, field) for field in CHARTED}
     statuses = [*Status, NOT_FINISHED]
     conditions: dict[str, int] = {}
     return {
@@ -82,7 +88,7 @@ def _chart_data(history: History, found: list[Change]) -> dict[str, Any]:
             {
                 "started": f"{night.started:%Y-%m-%d %H:%M:%S}",
                 "label": night.label,
-                "torch": printable(night.environment.torch_version),
+                "torch": printable(night.manifest.environment.torch_version),
             }
             for night in history.nights
         ],
@@ -91,30 +97,27 @@ def _chart_data(history: History, found: list[Change]) -> dict[str, Any]:
             for field, found_lines in {"pass_rate": trends.pass_rates(history), **lines}.items()
         },
         "statuses": [[status, _tone(status)] for status in statuses],
-        "cases": [_series(case, points, statuses, conditions) for case, points in history.by_case.items()],
+        "cases": [_series(case, rows, statuses, conditions) for case, rows in history.by_case.items()],
         "conditions": list(conditions),
         "changes": [[item.night, number[item.case], item.kind, printable(item.text)] for item in found],
     }
 
 
-def _line(line: trends.Line) -> dict[str, Any]:
+def _line(line: trends.Trend) -> dict[str, Any]:
     rounded = {"values": _rounded(line.values), "plain": _rounded(line.plain)}
     return {**line._asdict(), "group": printable(str(line.group)), **rounded}
 
 
 def _series(
-    case: str, points: list[Point | None], statuses: list[str], conditions: dict[str, int]
+    case: str, rows: list[Row | None], statuses: list[str], conditions: dict[str, int]
 ) -> dict[str, Any]:
     """Statuses and compile conditions are indices. A condition that is new is added to `conditions`."""
-    texts = (terminal.conditions(point.compiled) if point and point.compiled else "" for point in points)
+    texts = (compile_conditions(row.compiled) if row and row.compiled else "" for row in rows)
     return {
         "id": printable(case),
-        "status": [point and statuses.index(point.status) for point in points],
+        "status": [row and statuses.index(row.shown_status) for row in rows],
         "conditions": [conditions.setdefault(text, len(conditions)) for text in texts],
-        **{
-            figure.field: _rounded(getattr(point, figure.field, None) for point in points)
-            for figure in FIGURES
-        },
+        **{field: _rounded(getattr(row, field, None) for row in rows) for field in CHARTED},
     }
 
 
@@ -124,7 +127,7 @@ def _rounded(values: Iterable[float | None]) -> list[float | None]:
 
 def _tone(status: str) -> str:
     """The class that colours a status."""
-    return "failed" if is_failure(status) else status
+    return status if status in (Status.PASS, Status.SKIPPED, NOT_FINISHED) else "failed"
 
 
 def _template() -> jinja2.Template:
@@ -142,6 +145,8 @@ def _template() -> jinja2.Template:
         asset=lambda name: _asset("compilebench.views", f"templates/{name}"),
         case_lines=detail.case_lines,
         environment_lines=detail.environment_lines,
+        log_tail=log_tail,
+        payback=payback,
         machine_line=terminal.machine_line,
     )
     return environment.get_template("page.html")

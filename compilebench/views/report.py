@@ -1,12 +1,11 @@
 """Picks a report's format by the extension of its file, and writes it."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from compilebench.analysis.history import History, read_history
 from compilebench.errors import UserError
 from compilebench.runs import folder
+from compilebench.runs.history import History, read_history
 from compilebench.system import files
 from compilebench.views.database import database_records
 from compilebench.views.junit import junit
@@ -23,8 +22,6 @@ def write_report(paths: Sequence[Path], out: Path) -> History:
     try:
         files.write_atomically(out, text)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            out.with_name(out.name + files.PARTIAL).unlink()
         cause = error.strerror if out.parent.is_dir() else f"{out.parent} is not a folder"
         raise UserError(f"cannot write {out}: {cause}.") from None
     return history

@@ -1,20 +1,22 @@
 """What a run looks like in a terminal, or as plain text when piped."""
 
 import shlex
-import statistics
-from collections import Counter
+from collections import defaultdict
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from compilebench.analysis.summary import Summary, compile_conditions
 from compilebench.records import failures
 from compilebench.records.case import Case
 from compilebench.records.environment import Environment
-from compilebench.records.result import CompileTime, Result, Status, Timing
+from compilebench.records.result import CompileTime, Result, Skip, Status, Timing
 from compilebench.records.stats import Speedup
-from compilebench.runs.folder import UNFINISHED, Run
+from compilebench.runs.folder import Run
 from compilebench.runs.repro import repro
+from compilebench.runs.rows import NOT_FINISHED, Row, row_of_result
+from compilebench.runs.spreadsheets import RESULTS
 from compilebench.text import printable
 from compilebench.views import matrix
 
@@ -60,14 +62,8 @@ def label(case: Case, run: Run) -> str:
     return f"{case.name} [{matrix.configuration(case, names)}]" if names else case.name
 
 
-def conditions(*times: CompileTime) -> str:
-    cache = "cold" if times[0].cache == "cold" else "caches kept"
-    company = {"alone" if time.alone else "sharing the machine" for time in times}
-    return f"{cache}, {company.pop() if len(company) == 1 else 'some sharing the machine'}"
-
-
 def compile_text(time: CompileTime) -> str:
-    return f"{time.wall_s:.1f} s wall, {time.cpu_s:.1f} s CPU ({conditions(time)})"
+    return f"{time.wall_s:.1f} s wall, {time.cpu_s:.1f} s CPU ({compile_conditions(time)})"
 
 
 def overhead_text(speedup: Speedup) -> str:
@@ -162,36 +158,22 @@ def _figures(result: Result) -> dict[str, str]:
 
 
 def _totals(results: list[Result], run: Run) -> list[str]:
-    unfinished = sum(result.reason == UNFINISHED for result in results)
-    counts = Counter(result.status for result in results if result.reason != UNFINISHED)
-    passed, skipped = counts.pop(Status.PASS, 0), counts.pop(Status.SKIPPED, 0)
-    others: dict[str, int] = {
-        **{str(status): n for status, n in counts.items()},
-        "not finished": unfinished,
-        "skipped": skipped,
-    }
-    tally = [
-        f"{passed} of {len(results) - skipped} passed",
-        *(f"{n} {what}" for what, n in others.items() if n),
-    ]
-    lines = [", ".join(tally)]
-
+    rows = [row_of_result(result, run.manifest) for result in results]
+    lines = [Summary(rows).tally.replace(NOT_FINISHED, Skip.UNFINISHED)]
     names = matrix.varied_axes(run) or ["backend"]
-    speedups: dict[str, list[float]] = {}
-    for result in results:
-        if result.timing and not result.is_overhead:
-            speedups.setdefault(matrix.configuration(result.case, names), []).append(
-                result.timing.speedup.value
-            )
-    for configuration, values in speedups.items():
-        mean = statistics.geometric_mean(values)
-        lines.append(f"Geometric-mean speedup under {configuration}: {mean:.2f}x over {len(values)} timed")
+    by_configuration: defaultdict[str, list[Row]] = defaultdict(list)
+    for result, row in zip(results, rows, strict=True):
+        by_configuration[matrix.configuration(result.case, names)].append(row)
+    for name, members in by_configuration.items():
+        if mean := Summary(members).mean("speedup"):
+            lines.append(f"Geometric-mean speedup under {name}: {mean.value:.2f}x over {mean.cases} timed")
     if times := [result.compile_time for result in results if result.compile_time]:
         wall, cpu = sum(time.wall_s for time in times), sum(time.cpu_s for time in times)
         key = "" if all(time.alone for time in times) else "; * marks a shared wall time"
-        lines.append(f"Compile time in all: {wall:.1f} s wall, {cpu:.1f} s CPU ({conditions(*times)}{key})")
+        conditions = compile_conditions(*times) + key
+        lines.append(f"Compile time in all: {wall:.1f} s wall, {cpu:.1f} s CPU ({conditions})")
         if toolchain := run.manifest.toolchain:
             lines.append(
                 f"One-off toolchain set-up, apart: {toolchain.wall_s:.1f} s wall, {toolchain.cpu_s:.1f} s CPU"
             )
-    return [*lines, f"Results: {run.path / 'results.csv'}"]
+    return [*lines, f"Results: {run.path / RESULTS}"]

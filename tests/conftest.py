@@ -2,6 +2,7 @@ import csv
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ torch.set_num_threads(1)  # test processes run side by side, and OpenMP's idle t
 
 TESTS = Path(__file__).parent
 SMALL = TESTS / "models" / "small.py"
+UNRULY = TESTS / "models" / "unruly.py"
 PLANTED = TESTS / "faults" / "planted.py"
 COMMAND = [sys.executable, "-m", "compilebench"]
 
@@ -28,8 +30,15 @@ def repeated(flag, file, *names):
     return [word for name in names for word in (flag, f"{file}:{name}")]
 
 
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 @dataclass
-class Outcome:
+class Invocation:
     code: int
     stdout: str
     stderr: str
@@ -51,7 +60,7 @@ def invoke(folder, *args, **variables):
         words, cwd=folder, env=os.environ | variables, capture_output=True, text=True, check=False
     )
     assert "Traceback" not in done.stderr, done.stderr
-    return Outcome(done.returncode, done.stdout, done.stderr, folder / "run")
+    return Invocation(done.returncode, done.stdout, done.stderr, folder / "run")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,7 +70,18 @@ def cache_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
         patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
-        yield
+        yield shared / "cache" / "compilebench"
+
+
+@pytest.fixture
+def own_caches(cache_home, tmp_path, monkeypatch):
+    """A cache home for one test alone, which still shares the prepared toolchain."""
+    cache_home.mkdir(0o700, parents=True, exist_ok=True)
+    (cache_home / "toolchains").mkdir(exist_ok=True)
+    (home := tmp_path / "compilebench").mkdir(0o700)
+    (home / "toolchains").symlink_to(cache_home / "toolchains")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return home
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Batched C++ builds, and the edit-and-check loop."""
+"""Unity builds of C++ kernels, and the edit-and-check loop."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from conftest import PLANTED, TESTS, invoke
+from conftest import PLANTED, TESTS
 
 from compilebench.records.case import Case
 from compilebench.records.environment import Environment
@@ -50,14 +50,14 @@ verified = pytest.mark.skipif(
 
 
 @verified
-def test_the_edit_and_check_loop(tmp_path):
+def test_the_edit_and_check_loop(cli, own_caches, tmp_path):
     def check(name, operator, *flags):
         (tmp_path / "work.py").write_text(SOURCE.replace("OPERATOR", operator))
         line = "run", "--model=work.py:build", "--backend=work.py:backend", "--accuracy", "--cache=keep"
-        (row,) = invoke(tmp_path, *line, *flags, XDG_CACHE_HOME=str(tmp_path)).rows
+        (row,) = cli(*line, *flags).rows
         run = folder.read((tmp_path / "run").rename(tmp_path / name))
         bits = [line for line in run.log(run.manifest.cases[0]).read_text().splitlines() if "bits" in line]
-        return row["status"], row["build"], bits, len(list(tmp_path.glob("compilebench/**/*.main.so")))
+        return row["status"], row["build"], bits, len(list(own_caches.glob("*/models-*/**/*.main.so")))
 
     status, build, bits, libraries = check("batched", "erf")
     assert (status, build, len(bits)) == ("pass", "batched", 4)
@@ -106,14 +106,14 @@ def test_edited_build_code_is_not_batched(tmp_path, monkeypatch):
 )
 def test_a_batched_failure_is_run_again_on_the_stock_toolchain(batched, stock, reported):
     attempts, case = Attempts(Settings(accuracy=True)), Case(suite="s", name="m")
-    assert attempts.may_batch
+    assert attempts.next.unity_build
     assert attempts.record(Result(case=case, status=Status(batched), batched=True)) is None
-    assert not attempts.may_batch
+    assert not attempts.next.unity_build
     assert attempts.record(Result(case=case, status=Status(stock))).status == reported
 
 
 def test_a_timed_run_never_batches():
-    assert not Attempts(Settings()).may_batch
+    assert not Attempts(Settings()).next.unity_build
 
 
 @pytest.fixture

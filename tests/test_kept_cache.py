@@ -8,21 +8,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from conftest import COMMAND, TESTS, repeated
+from conftest import COMMAND, UNRULY, repeated
 
 from compilebench.errors import UserError
 from compilebench.records.case import Case
 from compilebench.records.environment import Environment
 from compilebench.records.options import Settings
 from compilebench.records.result import Result, Status
-from compilebench.runs import folder
 from compilebench.sweep.attempts import Attempts
 from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.kept_cache import ModelCache
 from compilebench.sweep.kept_toolchain import kept_toolchain
 from compilebench.system import disk
 
-UNRULY = TESTS / "models" / "unruly.py"
 CASE = Case(suite="s", name="m")
 
 
@@ -67,8 +65,8 @@ def test_a_damaged_cache_is_mended(cli, home):
 def test_a_failure_on_a_kept_cache_is_tried_again_cold(attempts, reported, mends):
     plan, final = Attempts(Settings(accuracy=True, cache="keep")), None
     for cache, status, *batched in map(str.split, attempts.split(", ")):
-        assert (final, plan.way.cache.name) == (None, cache)
-        assert plan.may_batch or not batched
+        assert (final, plan.next.cache.name) == (None, cache)
+        assert plan.next.unity_build or not batched
         final = plan.record(Result(case=CASE, status=Status(status), batched=bool(batched)))
     assert (final.status, plan.replaces_cache, bool(final.notes)) == (reported, mends, mends)
 
@@ -137,7 +135,7 @@ def test_a_case_without_disk_space_is_left_unfinished_and_a_closed_pipe_stops_no
     (tmp_path / "full").touch()
     models = repeated("--model", UNRULY, "plain", "needs_space")
     run = cli("run", *models, "--backend=eager", "--accuracy", "--jobs=1")
-    assert (run.code, [row["reason"] for row in run.rows]) == (2, ["", folder.UNFINISHED])
+    assert (run.code, [row["skip"] for row in run.rows]) == (2, ["", "not finished"])
     assert "to finish: compilebench run --resume --out run" in run.stderr
 
     (tmp_path / "full").unlink()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from conftest import TESTS, invoke
-from test_expected import result, write_run
+from records import result, write_run
 
 from compilebench.errors import UserError
 from compilebench.records.options import Options, Selection

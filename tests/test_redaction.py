@@ -9,12 +9,10 @@ from unittest import mock
 
 import psutil
 import pytest
-from conftest import COMMAND, TESTS, repeated
+from conftest import COMMAND, UNRULY, repeated, until
 from hypothesis import given
 from hypothesis import strategies as st
-from test_supervisor import until
 
-UNRULY = TESTS / "models" / "unruly.py"
 TOKEN, KEY = "hf_abcdef0123456789", "-----BEGIN\nMIIEv'QIBé\n\"x\n-----END"
 SECRETS = {"HUB_TOKEN": TOKEN, "DEPLOY_KEY": KEY}
 

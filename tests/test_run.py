@@ -10,7 +10,7 @@ import pytest
 import torch
 from conftest import PLANTED, SMALL, TESTS, invoke, read_csv, repeated
 
-from compilebench.runs.rows import LEADING_COLUMNS
+from compilebench.runs.columns import LEADING_COLUMNS
 
 SECRET = "hf_abcdef0123456789"
 
@@ -132,17 +132,13 @@ def test_training_is_timed_children_count_and_the_check_is_repeated_after_timing
     assert late["reason"].startswith("call 1 repeated at the end, output")
 
 
-def test_a_kept_cache_is_reused(tmp_path):
+def test_a_kept_cache_is_reused(cli, own_caches):
     built = []
-    for name in ("first", "second"):
-        (tmp_path / name).mkdir()
-        run = invoke(
-            tmp_path / name, "run", "--model", f"{SMALL}:mlp", "--cache", "keep", XDG_CACHE_HOME=str(tmp_path)
-        )
+    for _ in range(2):
+        run = cli("run", "--model", f"{SMALL}:mlp", "--cache", "keep")
         assert (run.code, run.rows[0]["compile_cache"]) == (0, "keep")
-        built.append(
-            {file: file.stat().st_mtime_ns for file in (tmp_path / "compilebench").rglob("*.main.so")}
-        )
+        built.append({file: file.stat().st_mtime_ns for file in own_caches.glob("*/models-*/**/*.main.so")})
+        shutil.rmtree(run.out)
     assert built[0]
     assert built[0] == built[1]
 

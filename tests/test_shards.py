@@ -4,22 +4,23 @@ import pytest
 from conftest import SMALL, invoke, read_csv, repeated
 from hypothesis import given
 from hypothesis import strategies as st
-from test_expected import call, key, ours, result, write_run
+from records import call, key, ours, result, write_run
 
 from compilebench.cli.check import check
 from compilebench.cli.merge import merge
 from compilebench.errors import UserError
-from compilebench.records.result import NOT_FAST
+from compilebench.records.result import Skip
 from compilebench.records.suite import Entry
 from compilebench.runs import folder, merging
 from compilebench.sweep import shard
-from compilebench.sweep.plan import Planned
+from compilebench.sweep.plan import Planned, PlannedSkip
 from compilebench.system import files
 
 NAMES = "abc"
+NOT_FAST = PlannedSkip(Skip.NOT_FAST, "too slow")
 
 
-def planned(number, cost, skip=""):
+def planned(number, cost, skip=None):
     return Planned(result(f"m{number}", None), Entry(), cost, 0, skip)
 
 
@@ -46,22 +47,21 @@ def test_shards_partition_the_plan_evenly_and_the_same_way_everywhere(costs, lef
     plan = [planned(number, cost) for number, cost in enumerate(costs)]
     plan += [planned(-number - 1, 1e6, NOT_FAST) for number in range(left_out)]
     count = data.draw(st.integers(1, len(costs)))
-    splits = [shard.split(plan, index, count) for index in range(1, count + 1)]
+    shards = shard.deal(plan, count)
 
-    assert sorted(case for own, _ in splits for case in ids(own)) == sorted(ids(plan))
-    assert all(sorted(ids(own + rest)) == sorted(ids(plan)) for own, rest in splits)
-    loads = [sum(item.cost_s for item in own if not item.skip) for own, _ in splits]
+    assert sorted(case for own in shards for case in ids(own)) == sorted(ids(plan))
+    loads = [sum(item.cost_s for item in own if not item.skip) for own in shards]
     assert min(loads) > 0
     assert max(loads) - min(loads) <= max(costs) + 1e-6
 
-    lacking_a_package = [planned(0, costs[0], "needs opacus, which is not installed"), *plan[1:]]
+    lacking_a_package = [planned(0, costs[0], PlannedSkip(Skip.UNAVAILABLE, "needs opacus")), *plan[1:]]
     there = shard.deal(data.draw(st.permutations(lacking_a_package)), count)
-    assert [set(ids(own)) for own in there] == [set(ids(own)) for own, _ in splits]
+    assert [set(ids(own)) for own in there] == [set(ids(own)) for own in shards]
 
 
 def test_more_shards_than_cases_are_refused():
     with pytest.raises(UserError, match="2 shards are too many for 1 case"):
-        shard.split([planned(0, 1), planned(1, 1, NOT_FAST)], 1, 2)
+        shard.deal([planned(0, 1), planned(1, 1, NOT_FAST)], 2)
 
 
 def test_each_case_keeps_its_machine_its_log_and_its_traces(tmp_path):
@@ -135,11 +135,7 @@ def test_an_unfinished_shard_keeps_its_rows(tmp_path, shards):
     code, output = call(merge, *shards[:2], write_shard(tmp_path / "cut", 3, None), "--out", tmp_path / "all")
     assert code == 1
     assert "cut is not finished" in output
-    assert [row["reason"] for row in read_csv(tmp_path / "all" / "results.csv")] == [
-        "",
-        "",
-        folder.UNFINISHED,
-    ]
+    assert [row["skip"] for row in read_csv(tmp_path / "all" / "results.csv")] == ["", "", "not finished"]
 
 
 def test_a_shard_is_checked_against_the_whole_sweeps_file(tmp_path, shards):
@@ -152,17 +148,16 @@ def test_a_shard_is_checked_against_the_whole_sweeps_file(tmp_path, shards):
             assert (found, "vanished: 1" in output) == (code, bool(code))
 
 
-def test_three_shards_merged_are_one_run(tmp_path):
-    models = repeated("--model", SMALL, "mlp", "broken_graph", "wrong_shape", "unloadable")
-    sweep = ["run", *models, "--backend", "eager", "--accuracy"]
-    runs = {}
-    for name in ("whole", "1", "2", "3"):
+def test_shards_merged_are_one_run(tmp_path):
+    statuses = {"mlp": "pass", "wrong_shape": "eager_fail_to_run", "unloadable": "model_fail_to_load"}
+    sweep = ["run", *repeated("--model", SMALL, *statuses), "--backend", "eager", "--accuracy"]
+    manifests = []
+    for name in "12":
         (tmp_path / name).mkdir()
-        runs[name] = invoke(tmp_path / name, *sweep, *(["--shard", f"{name}/3"] if name != "whole" else []))
-    merged = invoke(tmp_path, "merge", "1/run", "2/run", "3/run", "--out", "run")
+        manifests.append(folder.read(invoke(tmp_path / name, *sweep, "--shard", f"{name}/2").out).manifest)
+    merged = invoke(tmp_path, "merge", "1/run", "2/run", "--out", "run")
 
+    first, second = manifests
+    assert (len(first.cases), first.elsewhere, second.elsewhere) == (2, second.cases, first.cases)
     assert merged.code == 0
-    assert sorted(len(runs[name].rows) for name in "123") == [1, 1, 2]
-    statuses = {row["case"]: row["status"] for row in merged.rows}
-    assert statuses == {row["case"]: row["status"] for row in runs["whole"].rows}
-    assert sorted(statuses.values()) == ["eager_fail_to_run", "model_fail_to_load", "pass", "pass"]
+    assert {name: row["status"] for name, row in merged.by("name").items()} == statuses

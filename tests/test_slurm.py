@@ -6,8 +6,8 @@ import sys
 import time
 
 import pytest
-from conftest import COMMAND, SMALL, TESTS, Outcome, repeated
-from test_expected import result, write_run
+from conftest import COMMAND, SMALL, TESTS, Invocation, repeated
+from records import result, write_run
 
 from compilebench.errors import UserError
 from compilebench.records.options import Cluster, Options
@@ -63,7 +63,7 @@ def end(start, **fields):
 def test_a_lost_job_is_replaced_a_bounded_number_of_times(follow, capsys):
     watch, sizes = follow(lambda start, job: job == 1 and write_run(start / "run", [result("a")]))
     assert sizes == [3, 2, 2]
-    assert [each.reason for each in folder.read(watch.run.path).results] == ["", *[folder.UNFINISHED] * 2]
+    assert [each.skip for each in folder.read(watch.run.path).results] == [None, *["not finished"] * 2]
     said = capsys.readouterr().out
     assert all(words in said for words in ("Waiting for Slurm", "lost (NODE_FAIL)", "given up after 3 jobs"))
 
@@ -85,11 +85,15 @@ def test_a_job_waits_for_drained_nodes_but_not_for_a_limit(follow, monkeypatch, 
 
 
 def test_a_case_that_died_with_its_job_is_run_again(follow):
-    killed = {"status": "crash", "reason": "the process died of signal 15 (Terminated) while compiling"}
+    killed = {"status": "crash", "exit_code": -signal.SIGTERM}
 
     def act(start, job):
         if job == 1:
-            write_run(start / "run", [result("a"), result("b", **killed)], {"cpu": "first"})
+            write_run(
+                start / "run",
+                [result("a", "crash", exit_code=-signal.SIGSEGV), result("b", **killed)],
+                {"cpu": "first"},
+            )
         else:
             write_run(start / "run", [result("b"), result("c", **killed)], {"cpu": "second"})
             end(start)
@@ -98,7 +102,7 @@ def test_a_case_that_died_with_its_job_is_run_again(follow):
     run = folder.read(watch.run.path)
     assert sizes == [3, 2]
     assert [(each.status, run.manifest.origin(each.case).environment.cpu) for each in run.results] == [
-        ("pass", "first"),
+        ("crash", "first"),
         ("pass", "second"),
         ("crash", "second"),
     ]
@@ -165,7 +169,7 @@ def test_a_real_slurm_survives_a_cancelled_job_and_a_killed_submitter(slurm, cli
     done = subprocess.run(resume, cwd=tmp_path, capture_output=True, text=True, check=False)
 
     assert (done.returncode, done.stderr) == (1, "")
-    assert {name: row["status"] for name, row in Outcome(1, "", "", out).by("name").items()} == {
+    assert {name: row["status"] for name, row in Invocation(1, "", "", out).by("name").items()} == {
         "mlp": "pass",
         "unloadable": "model_fail_to_load",
         "wrong_shape": "eager_fail_to_run",

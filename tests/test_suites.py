@@ -26,7 +26,7 @@ def test_the_fast_set_is_broad(cli):
 
 def test_a_model_that_is_named_always_runs():
     selection = Selection(models=("vit_base_patch14_dinov2.lvd142m",), fast=True)
-    assert [choice.skip for choice in plan.choose(selection, plan.suites_for(selection))] == [""]
+    assert [choice.skip for choice in plan.choose(selection, plan.suites_for(selection))] == [None]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_every_layer_of_a_conditioned_model_reaches_the_output(name):
 
 
 def test_the_supervising_side_never_imports_torch():
-    modules = "compilebench.cli.main, compilebench.sweep.diagnose, compilebench.views.progress"
+    modules = "compilebench.cli.main, compilebench.sweep.diagnose, compilebench.triage.investigation"
     code = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 

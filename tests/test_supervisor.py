@@ -8,20 +8,17 @@ import time
 
 import psutil
 import pytest
-from conftest import COMMAND, PLANTED, SMALL, read_csv, repeated
+from conftest import COMMAND, PLANTED, SMALL, read_csv, repeated, until
 from faults.planted import FATAL
 
+from compilebench.records.case import Case
+from compilebench.records.options import Settings
 from compilebench.records.protocol import PausableClock
+from compilebench.records.result import Result
+from compilebench.sweep.attempts import Attempts
 from compilebench.system import machine
 
 TWO_CORES = pytest.mark.skipif(machine.cores() < 2, reason="needs two cases at once")
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def alive(process):
@@ -72,8 +69,8 @@ def test_a_stopped_sweep_loses_nothing_leaves_nothing_and_resumes(ending, cli, t
     until(gate.with_suffix(".waiting").exists)
     assert "in use by another sweep" in cli(*request, "--resume").stderr
     family = sweep.children(recursive=True)
-    assert len(family) == 3
-    os.killpg(os.getpgid(family[-1].pid), signal.SIGSTOP)  # as if another case were being timed
+    (child,) = (process for process in family if process.name() == "sleep")
+    os.killpg(os.getpgid(child.pid), signal.SIGSTOP)  # as if another case were being timed
     sweep.send_signal(ending)
     assert sweep.wait() == (130 if ending == signal.SIGINT else -ending)
     until(lambda: not any(map(alive, family)))
@@ -109,18 +106,22 @@ def test_a_timed_case_has_the_machine_and_the_pause_counts_toward_nothing(cli, t
     assert row["compiled_alone"] == "False"
 
 
-def test_retries_tell_flaky_from_broken(cli, tmp_path):
-    backends = ["--backend", f"{SMALL}:fails_once", "--backend", f"{PLANTED}:dead_layer"]
-    run = cli(
-        "run", "--model", f"{SMALL}:mlp", *backends, "--retries", 2, "--accuracy", GATE=str(tmp_path / "gate")
-    )
-    flaky, broken = run.rows
-    assert (run.code, flaky["status"], broken["status"]) == (1, "flaky", "fail_accuracy")
-    assert flaky["reason"].startswith("attempts disagreed (fail_to_run, pass)")
+@pytest.mark.parametrize(
+    ("statuses", "reported", "reason"),
+    [
+        (["fail_to_run", "pass"], "flaky", "attempts disagreed (fail_to_run, pass). The first: why"),
+        (["fail_accuracy"] * 3, "fail_accuracy", "why"),
+    ],
+)
+def test_retries_tell_flaky_from_broken(statuses, reported, reason):
+    attempts, case = Attempts(Settings(retries=2)), Case(suite="s", name="m")
+    *earlier, final = (attempts.record(Result(case=case, status=each, reason="why")) for each in statuses)
+    assert earlier == [None] * len(earlier)
+    assert (final.status, final.reason, final.status.is_failure) == (reported, reason, True)
 
 
 def test_the_clock_stands_still_while_paused(tmp_path):
-    worker, supervisor = PausableClock(tmp_path / "clock"), PausableClock(tmp_path / "clock")
+    worker, supervisor = PausableClock(tmp_path), PausableClock(tmp_path)
     supervisor.add_pause(1000)
     assert time.monotonic() - worker() == pytest.approx(1000, abs=1)
 
@@ -150,7 +151,6 @@ def test_container_limits_are_respected(membership, files, tmp_path):
 
 
 def test_affinity_is_respected():
-    code = (
-        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import compilebench.machine as m"
-    )
+    code = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    code += "; import compilebench.system.machine as m"
     assert subprocess.check_output([COMMAND[0], "-c", code + "; print(m.cores())"], text=True) == "1\n"

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -12,7 +13,8 @@ from transformers import BertConfig, BertModel
 
 from compilebench.records import failures
 from compilebench.records.result import Mismatch
-from compilebench.triage.prober import Outcome
+from compilebench.runs import folder
+from compilebench.triage.prober import TrialResult
 from compilebench.triage.search import Search
 from compilebench.worker.probe import expressions
 from compilebench.worker.probe.literals import Literals, UnwritableError
@@ -23,15 +25,8 @@ REAL = TESTS / "faults" / "real"
 ONLY_THIS_TORCH = pytest.mark.skipif(not torch.__version__.startswith("2.14.1"), reason="it has these bugs")
 
 
-@pytest.mark.parametrize("backend", ["tanh_for_erf", "raises_on_erf", "crashes_on_erf"])
-def test_a_failure_is_narrowed_to_its_operator_and_its_script_serves_a_bisection(cli, tmp_path, backend):
-    models = ["gated", "wider_gated"][: 1 + (backend == "raises_on_erf")]
-    swept = cli(
-        "run", "--accuracy", *repeated("--model", NARROW, *models), "--backend", f"{NARROW}:{backend}"
-    )
-    assert ("2 cases, for the same reason" in swept.stdout) == (len(models) == 2)
-    outcome = cli("triage", "run")
-    assert outcome.code == 0, outcome.stdout
+def assert_narrowed(run, backend, said):
+    """To its operator, with a script that serves a bisection."""
     for finding in (
         "is deterministic",
         "block.1 (Gate)",
@@ -39,13 +34,36 @@ def test_a_failure_is_narrowed_to_its_operator_and_its_script_serves_a_bisection
         "it fails at 1 too",
         "leave block.1 uncompiled",
     ):
-        assert finding in outcome.stdout
-    (script,) = tmp_path.glob("run/triage/*/repro.py")
-    assert "(squashed = torch.erf(features * 2))" in script.with_name("issue.md").read_text()
+        assert finding in said
+    (issue,) = (file for file in run.glob("triage/*/issue.md") if backend in file.read_text())
+    script = issue.with_name("repro.py")
+    assert "(squashed = torch.erf(features * 2))" in issue.read_text()
     assert "torch.erf" in script.read_text()
     assert "linear" not in script.read_text()
     fixed = subprocess.run([sys.executable, script], env=os.environ | {"FAULT_IS_FIXED": "1"}, check=False)
     assert fixed.returncode == 0
+
+
+def test_cases_that_raise_the_same_are_narrowed_once(cli):
+    models = repeated("--model", NARROW, "gated", "wider_gated")
+    swept = cli("run", "--accuracy", *models, "--backend", f"{NARROW}:raises_on_erf")
+    assert "2 cases, for the same reason" in swept.stdout
+    triaged = cli("triage", "run")
+    assert triaged.code == 0, triaged.stdout
+    assert_narrowed(swept.out, "raises_on_erf", triaged.stdout)
+
+
+def test_wrong_results_and_crashes_are_narrowed_one_by_one_if_they_come_back(cli):
+    backends = repeated("--backend", NARROW, "tanh_for_erf", "crashes_on_erf", "wrong_once")
+    swept = cli("run", "--accuracy", "--model", f"{NARROW}:gated", *backends)
+    assert "for the same reason" not in swept.stdout
+    triaged = cli("triage", "run")
+    _, wrong, crashed, gone = re.split(r"\[\d/3\]", triaged.stdout)
+    assert_narrowed(swept.out, "tanh_for_erf", wrong)
+    assert_narrowed(swept.out, "crashes_on_erf", crashed)
+    assert (triaged.code, "0 of 4 fresh processes" in gone) == (1, True)
+    run = folder.read(swept.out)
+    assert not list(run.triage(run.manifest.cases[-1]).iterdir())
 
 
 @ONLY_THIS_TORCH
@@ -81,14 +99,6 @@ def test_a_fault_of_the_repeated_call_in_a_plain_function_gets_a_script(cli, tmp
     assert "call 4, output" in next(tmp_path.glob("run/triage/*/issue.md")).read_text()
 
 
-def test_a_failure_that_does_not_come_back_gets_no_report(cli, tmp_path):
-    cli("run", "--accuracy", "--model", f"{NARROW}:gated", "--backend", f"{NARROW}:wrong_once")
-    outcome = cli("triage", "run")
-    assert outcome.code == 1
-    assert "0 of 4 fresh processes" in outcome.stdout
-    assert not list(tmp_path.glob("run/triage/*/*"))
-
-
 def test_a_slow_pass_is_explained_by_show_and_is_not_triaged(cli, tmp_path):
     cli("run", "--model", f"{NARROW}:breaks_and_recompiles", "--backend", "eager")
     shown = cli("show", "run", "breaks").stdout
@@ -108,7 +118,7 @@ class Threshold:
         self.least, self.slots = least, slots
 
     def first(self, trials, wanted):
-        return next((Outcome(n, None, None, True, None) for n in trials if n >= self.least), None)
+        return next((TrialResult(n, None, None) for n in trials if n >= self.least), None)
 
 
 @given(st.integers(0, 300), st.integers(0, 300), st.integers(1, 4))

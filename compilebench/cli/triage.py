@@ -35,7 +35,7 @@ def triage(path: Path, case: str | None, budget: int, directory: str | None) -> 
     from compilebench.records.failures import TRIAGED
     from compilebench.runs import folder
     from compilebench.triage import investigation
-    from compilebench.triage.progress import Progress
+    from compilebench.triage.progress import TriageProgress
     from compilebench.views import terminal
 
     run = folder.read(path)
@@ -50,7 +50,7 @@ def triage(path: Path, case: str | None, budget: int, directory: str | None) -> 
     if not failed:
         terminal.say(console, f"Nothing to triage in {path}.")
         return Exit.OK
-    with closing(Progress(console)) as progress:
+    with closing(TriageProgress(console)) as progress:
         diagnoses = list(investigation.triage(run, failed, budget, directory, progress))
     progress.summarise(diagnoses)
     return Exit.OK if all(found.script_output is not None for found in diagnoses) else Exit.SOME_FAILED

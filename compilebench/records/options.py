@@ -1,13 +1,13 @@
 """What the user asked a run to do."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
 from compilebench.errors import UserError
 from compilebench.records.base import Record
-from compilebench.text import indented
 
 DEFAULT_TIMEOUT_S = 1800.0
 # The flag that gives a suite a source directory, and what messages call that directory.
@@ -72,6 +72,14 @@ class Options(Record):
     axes: dict[str, list[Any]] = Field(default_factory=dict)  # the values given for each axis of `Case`
     settings: Settings = Settings()
 
+    def narrowed(self, case_ids: Iterable[str]) -> "Options":
+        """The same options for these cases alone, whatever shard they were in."""
+        selection = self.selection.model_copy(update={"only": tuple(case_ids), "shard": None})
+        return self.model_copy(update={"selection": selection})
+
+    def with_settings(self, **changed: Any) -> "Options":
+        return self.model_copy(update={"settings": self.settings.model_copy(update=changed)})
+
 
 class Cluster(Record):
     """What to ask of Slurm for each shard."""
@@ -90,7 +98,3 @@ def changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
         for name in {**then, **now}
         if then.get(name) != now.get(name)
     ]
-
-
-def differences(then: dict[str, Any], now: dict[str, Any]) -> str:
-    return indented(changes(then, now))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from compilebench.errors import UserError
 from compilebench.records.case import Case
 from compilebench.records.environment import Environment
 from compilebench.records.hooks import Hook
@@ -23,7 +24,7 @@ COMPILER_TRACE = ".compiler.log"  # ends the name of the compiler's trace
 
 @dataclass(frozen=True)
 class EnvironmentQuery:
-    """Find out what only torch and the suites' libraries know. Answered with `Findings`."""
+    """Find out what only torch and the suites' libraries know. Answered with a report."""
 
     suites: tuple[Suite, ...] = ()
     models: tuple[str, ...] = ()
@@ -34,10 +35,10 @@ class EnvironmentQuery:
 
 
 @dataclass(frozen=True)
-class Findings:
+class EnvironmentReport:
     environment: Environment
     suite_of: dict[str, str]
-    using_inductor: frozenset[str]  # of the backends
+    uses_inductor: dict[str, bool]  # for torch's own backends. Any other must be watched as it compiles
     inductor_options: frozenset[str] = frozenset()  # of the compiler options
 
 
@@ -70,14 +71,15 @@ class Measure:
     case: Case
     entry: Entry
     settings: Settings
-    may_batch: bool  # its C++ builds
-    is_warm_start: bool  # an earlier process filled the cache, and only the compile is to be timed
-    cache: Path
-    shared: Path | None  # for what other cases of the model need too
-    traces: Path  # how the names of its profiles begin, in a folder of their own outside the run's
     folder: Path  # the case's own, for whatever it writes. It is removed when the case ends
+    cache: Path
     memory_limit: int
-    broken: frozenset[Hook]
+    unity_build: bool = False  # a graph's C++ kernels may be built as one translation unit
+    is_warm_start: bool = False  # an earlier process filled the cache, and only the compile is to be timed
+    shared: Path | None = None  # for what other cases of the model need too
+    traces: Path | None = None  # how the names of its profiles begin, in a folder outside the run's
+    broken: frozenset[Hook] = frozenset()
+    watch_inductor: bool = False  # send `ReachedInductor` if the backend calls it
     probe: Probe | None = None
 
 
@@ -90,6 +92,15 @@ Task = EnvironmentQuery | WarmUp | Measure
 class Import:
     suites: tuple[Suite, ...]
     loaders: tuple[str, ...] = ()  # of single entries: if one fails, only their cases do
+
+
+class ImportFailedError(UserError):
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem, fix)  # from which pickle makes it again
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
 
 
 @dataclass(frozen=True)
@@ -133,8 +144,13 @@ class Quiet:
 
 
 @dataclass(frozen=True)
-class Batched:
+class UsedUnityBuild:
     """A kernel that the case runs is not from the stock build."""
+
+
+@dataclass(frozen=True)
+class ReachedInductor:
+    """The backend has called Inductor."""
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,7 @@ class Result(Record):
     memory: PeakMemory | None = None
     batched: bool = False  # its C++ kernels were built together, not by the stock toolchain
     attempts: tuple[Status, ...] = ()
+    exit_code: int | None = None  # of a process that died without a result. Negative for a signal
     host: str | None = None
     elapsed_s: float | None = None
     peak_rss_bytes: int | None = None

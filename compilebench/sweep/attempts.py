@@ -15,86 +15,82 @@ class Cache(Enum):
 
 
 @dataclass(frozen=True)
-class Way:
-    """How an attempt is run."""
+class Attempt:
+    """How one process of a case is run."""
 
-    may_batch: bool
+    unity_build: bool
     cache: Cache
 
 
-Steps = Generator[Way, Result, Result]  # it asks for attempts, is sent their results, and gives its own
+# It yields each attempt to make, is sent that attempt's result, and returns the result to report.
+Series = Generator[Attempt, Result, Result]
 
 
 class Attempts:
-    """Of one case."""
+    """The attempts at one case. `next` is the one to make now."""
 
     def __init__(self, settings: Settings, kept_is_empty: bool = False) -> None:
         self.replaces_cache = False  # the kept one was at fault, and the refilled one is sound
         self._settings = settings
         self._kept_is_empty = kept_is_empty
-        self._steps = self._all()
-        self.way = next(self._steps)
-
-    @property
-    def may_batch(self) -> bool:
-        return self.way.may_batch
+        self._series = self._all()
+        self.next = next(self._series)
 
     @property
     def is_warm(self) -> bool:
         """Whether the next process is the one that --warm-start asks for."""
-        return self._settings.warm_start and self.way.cache is Cache.REFILLED
+        return self._settings.warm_start and self.next.cache is Cache.REFILLED
 
     def record(self, result: Result) -> Result | None:
         """The case's result, or None if it must run again."""
         try:
-            self.way = self._steps.send(result)
+            self.next = self._series.send(result)
         except StopIteration as end:
             final: Result = end.value
             return final
         return None
 
-    def _all(self) -> Steps:
+    def _all(self) -> Series:
         settings = self._settings
-        way = Way(settings.accuracy and not settings.stock_build, Cache.EMPTY)
+        attempt = Attempt(settings.accuracy and not settings.stock_build, Cache.EMPTY)
         if settings.cache == "cold":
-            first = yield from self._cold(way)
+            first = yield from self._cold(attempt)
         elif self._kept_is_empty:  # so nothing that was kept can be at fault
-            first = yield from _confirmed((yield replace(way, cache=Cache.KEPT)), Cache.EMPTY)
+            first = yield from _confirmed((yield replace(attempt, cache=Cache.KEPT)), Cache.EMPTY)
         else:
-            first = yield from self._kept(way)
+            first = yield from self._kept(attempt)
         statuses = first.attempts or (first.status,)
         while (
             first.status.is_failure and first.status is not Status.FLAKY and len(statuses) <= settings.retries
         ):
-            again = yield from self._cold(replace(self.way, cache=Cache.EMPTY))
+            again = yield from self._cold(replace(self.next, cache=Cache.EMPTY))
             statuses += again.attempts or (again.status,)
             first = again if again.status is first.status else _flaky(first, statuses)
         return first.model_copy(update={"attempts": statuses})
 
-    def _cold(self, way: Way) -> Steps:
-        result = yield from _confirmed((yield way), Cache.EMPTY)
+    def _cold(self, attempt: Attempt) -> Series:
+        result = yield from _confirmed((yield attempt), Cache.EMPTY)
         if not result or not self._settings.warm_start:
             return result
-        if not (
-            warm := (yield replace(way, cache=Cache.REFILLED))
-        ):  # what comes out of a cache is checked too
+        warm = yield replace(attempt, cache=Cache.REFILLED)
+        if not warm:  # what comes out of a cache is checked too
             return _prefixed(warm, "on a warm cache")
         return result.model_copy(update={"warm_compile_time": warm.compile_time})
 
-    def _kept(self, way: Way) -> Steps:
-        kept = yield replace(way, cache=Cache.KEPT)
+    def _kept(self, attempt: Attempt) -> Series:
+        kept = yield replace(attempt, cache=Cache.KEPT)
         if not kept.status.is_failure:
             return kept
-        cold = yield from self._cold(replace(way, may_batch=way.may_batch and not kept.batched))
+        cold = yield from self._cold(replace(attempt, unity_build=attempt.unity_build and not kept.batched))
         if not cold:
             return cold if cold.status is kept.status else _noted(cold, f"on the kept cache it gave {kept}")
         is_wrong = kept.status is Status.FAIL_ACCURACY
         # A wrong result that the same cache does not give again may be a rare fault of the compiler's.
-        if is_wrong and (yield replace(way, cache=Cache.KEPT)):
+        if is_wrong and (yield replace(attempt, cache=Cache.KEPT)):
             return _flaky(_prefixed(kept, "on the kept cache"), (kept.status, Status.PASS))
-        # Torch's cache may itself be the faulty part, and so may the batched build.
+        # Torch's cache may itself be the faulty part, and so may the unity build.
         if is_wrong or kept.batched:
-            again = yield from _confirmed((yield replace(way, cache=Cache.REFILLED)), Cache.REFILLED)
+            again = yield from _confirmed((yield replace(attempt, cache=Cache.REFILLED)), Cache.REFILLED)
             if again.status is Status.FLAKY:
                 return again
             if again.status is Status.FAIL_ACCURACY or (is_wrong and not again):
@@ -103,11 +99,11 @@ class Attempts:
         return _noted(cold, f"it passed on an empty cache, which has replaced the kept one. That gave {kept}")
 
 
-def _confirmed(result: Result, cache: Cache) -> Steps:
-    """A batched build's failure is run again on the stock toolchain."""
+def _confirmed(result: Result, cache: Cache) -> Series:
+    """A unity build's failure is run again on the stock toolchain."""
     if result or not result.batched:
         return result
-    stock = yield Way(may_batch=False, cache=cache)
+    stock = yield Attempt(unity_build=False, cache=cache)
     # The stock build's pass does not undo a wrong result or a crash: either may be a rare fault.
     if stock and result.status not in (Status.TIMEOUT, Status.OOM):
         return _flaky(_prefixed(result, "with batched builds"), (result.status, stock.status))

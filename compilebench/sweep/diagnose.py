@@ -8,11 +8,12 @@ from compilebench.catalog.suites import installed, suite_names
 from compilebench.errors import UserError
 from compilebench.records import protocol
 from compilebench.records.hooks import loss
+from compilebench.records.options import Options
 from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.plan import missing
-from compilebench.sweep.request import survey
-from compilebench.sweep.server import ForkServer, ServerLostError, fork_server
-from compilebench.sweep.sweep import warm_up
+from compilebench.sweep.request import Request
+from compilebench.sweep.server import ForkServer, ServerLostError
+from compilebench.sweep.session import start_up
 from compilebench.system import disk, machine
 from compilebench.views.detail import environment_lines
 
@@ -23,11 +24,11 @@ def diagnose() -> Iterator[tuple[bool, str]]:
     """Whether each step worked, and what it found or how to fix it."""
     with contextlib.ExitStack() as stack:
         try:
-            server = stack.enter_context(fork_server(only_cpu=False))
-            environment = survey(server, protocol.EnvironmentQuery()).environment
+            session = stack.enter_context(start_up(Request(Options(), ".", (), [], {}, ())))
         except (UserError, ServerLostError) as error:
             yield False, str(error)
             return
+        server, environment = session.server, session.environment
         yield True, "\n".join(environment_lines(environment))
 
         yield from _suites(server)
@@ -45,9 +46,10 @@ def diagnose() -> Iterator[tuple[bool, str]]:
             yield True, f"sweeps run, though not with --cache keep: {error}"
 
         try:
-            cost = warm_up(server, [environment.device], environment)
-            yield True, f"Inductor compiles on {environment.device} (set-up took {cost.wall_s:.0f} s wall)"
-            yield (False, loss(server.broken)) if server.broken else (True, "every hook into torch works")
+            session.warm_up({environment.device})
+            took = session.toolchain.wall_s if session.toolchain else 0
+            yield True, f"Inductor compiles on {environment.device} (set-up took {took:.0f} s wall)"
+            yield (False, loss(session.broken)) if session.broken else (True, "every hook into torch works")
         except (UserError, ServerLostError) as error:
             yield False, str(error)
 
@@ -62,8 +64,10 @@ def _suites(server: ForkServer) -> Iterator[tuple[bool, str]]:
         try:
             server.ask(protocol.Import((suite,)))
             working.append(suite.name)
+        except protocol.ImportFailedError as error:
+            problems[error.fix] = str(error)
         except UserError as error:
-            problems[str(error).rpartition("\n")[2]] = str(error)
+            yield False, str(error)
     yield from ((False, problem) for problem in problems.values())
     if working:
         yield True, f"these suites import: {', '.join(working)}"

@@ -37,17 +37,17 @@ def directories(run: Run, origins: Sequence[Manifest | Part], given: str | None)
     vetting.require_valid_options(run)
     if given:
         return {origin.directory: given for origin in origins}
-    judge, here = _Judge(run), result_variables().items()
+    ownership, here = _Ownership(run), result_variables().items()
     chosen, foreign = {}, []
     for origin in origins:
         directory = origin.directory
         code = items(run.manifest.options, directory)
-        is_own = judge.is_own(_place(directory), directory)
+        is_own = ownership.is_own(_place(directory), directory)
         variables = {name: v for name, v in origin.environment.variables.items() if (name, v) not in here}
         foreign += [_place(directory)] if code and not is_own else []
-        foreign += [item for item in (*code, *_variables(variables)) if not judge.is_own(item, directory)]
+        foreign += [item for item in (*code, *_variables(variables)) if not ownership.is_own(item, directory)]
         usable = is_own and (code or Path(directory).is_dir())
-        chosen[directory] = directory if usable else judge.neutral_directory()
+        chosen[directory] = directory if usable else ownership.neutral_directory()
     if foreign:
         raise UserError(
             f"{run.path} names code or settings that are not known to be yours:\n"
@@ -58,7 +58,7 @@ def directories(run: Run, origins: Sequence[Manifest | Part], given: str | None)
     return chosen
 
 
-class _Judge:
+class _Ownership:
     def __init__(self, run: Run) -> None:
         self._folder = run.path.resolve()
         self._recorded = {run.manifest.directory, *(part.directory for part in run.manifest.parts)}

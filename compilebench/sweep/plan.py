@@ -12,16 +12,25 @@ from compilebench.errors import UserError
 from compilebench.records.case import AMP, AOT_INDUCTOR, EXPORT_BACKENDS, USER_SUITE, Case
 from compilebench.records.case import axes as declared_axes
 from compilebench.records.options import Options, Selection
-from compilebench.records.protocol import Findings
-from compilebench.records.result import NOT_APPLICABLE, NOT_FAST
+from compilebench.records.protocol import EnvironmentReport
+from compilebench.records.result import Skip
 from compilebench.records.suite import Entry, Suite
 from compilebench.records.target import Target
 
 MOST_CASES = 100_000
 # Guesses, which only decide the order and how many cases start at once.
 TRAINING_FACTOR = 3
-BYTES_PER_PARAMETER = 18  # the model, a lane's copy of it, the float64 copy, and some activations
+BYTES_PER_PARAMETER = 18  # the model, the copy that is run, the float64 copy, and some activations
 SECONDS_PER_PARAMETER = 2e-7
+
+
+@dataclass(frozen=True)
+class PlannedSkip:
+    kind: Skip
+    why: str
+
+    def __str__(self) -> str:
+        return self.kind.reason(self.why)
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Choice:
 
     name: str
     suite: Suite | None
-    skip: str = ""
+    skip: PlannedSkip | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +48,7 @@ class Planned:
     entry: Entry
     cost_s: float
     memory_bytes: int
-    skip: str = ""
+    skip: PlannedSkip | None = None
 
 
 def suites_for(selection: Selection, directory: str = ".") -> tuple[Suite, ...]:
@@ -57,29 +66,30 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
         ]
     else:
         choices = [
-            Choice(name, suite, (selection.fast and why_not_fast(suite, name)) or missing(entry))
+            Choice(name, suite, (why_not_fast(suite, name) if selection.fast else None) or missing(entry))
             for suite in suites
             for name, entry in suite.catalog.models.items()
         ]
     return [choice for choice in choices if selection.keeps(choice.name)]
 
 
-def why_not_fast(suite: Suite, name: str) -> str:
-    entry = suite.catalog.models[name]
+def why_not_fast(suite: Suite, name: str) -> PlannedSkip | None:
+    entry, limit = suite.catalog.models[name], suite.catalog.fast_limit_s
     if not entry.fast:
-        return f"{NOT_FAST}: its catalog leaves it out, to keep the set short and varied"
-    cost, limit = entry.cost_s, suite.catalog.fast_limit_s
-    return "" if cost <= limit else f"{NOT_FAST}: too slow, at {cost:g} s where the limit is {limit:g} s"
+        return PlannedSkip(Skip.NOT_FAST, "its catalog leaves it out, to keep the set short and varied")
+    if entry.cost_s > limit:
+        return PlannedSkip(Skip.NOT_FAST, f"too slow, at {entry.cost_s:g} s where the limit is {limit:g} s")
+    return None
 
 
-def require_something_to_run(skips: list[tuple[str, str]]) -> None:
+def require_something_to_run(skips: list[tuple[str, PlannedSkip | None]]) -> None:
     """`skips` has each selected model's name, and why it is skipped if it is."""
     if not skips:
         raise UserError("no model matches. `compilebench list` shows the names.")
-    if all(why for _, why in skips):
-        name, why = skips[0]
-        advice = f" Name one to run it: --model {name}" if why.startswith(NOT_FAST) else ""
-        raise UserError(f"every model that matches is skipped. {name}: {why}.{advice}")
+    name, first = skips[0]
+    if first and all(skip for _, skip in skips):
+        advice = f" Name one to run it: --model {name}" if first.kind is Skip.NOT_FAST else ""
+        raise UserError(f"every model that matches is skipped. {name}: {first}.{advice}")
 
 
 def verify_sources(texts: Iterable[str], directory: str) -> dict[str, str]:
@@ -94,22 +104,21 @@ def require_sane_size(choices: list[Choice], options: Options) -> None:
 
 
 def plan(
-    options: Options, choices: list[Choice], suites: tuple[Suite, ...], findings: Findings
+    options: Options, choices: list[Choice], suites: tuple[Suite, ...], report: EnvironmentReport
 ) -> list[Planned]:
     by_name, selection = {suite.name: suite for suite in suites}, options.selection
     axes: dict[str, list[Any]] = {
-        "threads": [findings.environment.cores],
-        "device": [findings.environment.device],
+        "threads": [report.environment.cores],
+        "device": [report.environment.device],
         "mode": ["training" if "ddp" in options.axes else "inference"],
         **options.axes,
     }
     multiplied = tuple(name for name, axis in declared_axes() if axis.bounds and len(axes.get(name, ())) > 1)
     configurations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    planned: dict[
-        str, Planned
-    ] = {}  # by id, because two values may come to the same, as native and float32 do
+    # By id, because two values may give the same case, as native and float32 do.
+    planned: dict[str, Planned] = {}
     for choice in choices:
-        suite = choice.suite or by_name.get(findings.suite_of.get(choice.name, ""))
+        suite = choice.suite or by_name.get(report.suite_of.get(choice.name, ""))
         entry = suite.entry(choice.name) if suite else Entry(build=choice.name)
         model = {
             "suite": suite.name if suite else USER_SUITE,
@@ -120,10 +129,9 @@ def plan(
             values = _filled_in(given, choice.name, entry, selection)
             as_written = is_users and "backend" not in given
             case = Case(name=choice.name, multiplied=multiplied, as_written=as_written, **model, **values)
-            impossible = _why_impossible(case, entry, findings)
-            planned[case.id] = _costed(
-                case, entry, f"{NOT_APPLICABLE}: {impossible}" if impossible else choice.skip
-            )
+            impossible = _why_impossible(case, entry, report)
+            skip = PlannedSkip(Skip.NOT_APPLICABLE, impossible) if impossible else choice.skip
+            planned[case.id] = _costed(case, entry, skip)
     only = set(selection.only)
     if lost := only - planned.keys():
         raise UserError(f"the run's options no longer give {min(lost)}. Its catalog has changed.")
@@ -145,17 +153,17 @@ def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Select
     return values
 
 
-def _why_impossible(case: Case, entry: Entry, findings: Findings) -> str:
+def has_inductor_option(case: Case, report: EnvironmentReport) -> bool:
+    switched = case.freezing or case.cpp_wrapper or case.compile_mode != "default"
+    return switched or not report.inductor_options.isdisjoint(case.options)
+
+
+def _why_impossible(case: Case, entry: Entry, report: EnvironmentReport) -> str:
     if case.mode not in entry.modes:
         return f"it does not run in {case.mode}"
     if case.variant and not entry.fast_variant:
         return "it has no variants"
-    if case.backend not in findings.using_inductor and (
-        case.freezing
-        or case.cpp_wrapper
-        or case.compile_mode != "default"
-        or findings.inductor_options.intersection(case.options)
-    ):
+    if not report.uses_inductor.get(case.backend, True) and has_inductor_option(case, report):
         return f"it has an option of Inductor's, which {case.backend} does not use"
     if case.compiled_autograd and case.backend in EXPORT_BACKENDS:
         return "compiled autograd is for torch.compile only"
@@ -166,7 +174,7 @@ def _why_impossible(case: Case, entry: Entry, findings: Findings) -> str:
     return ""
 
 
-def _costed(case: Case, entry: Entry, skip: str) -> Planned:
+def _costed(case: Case, entry: Entry, skip: PlannedSkip | None) -> Planned:
     batches = case.batch_size / entry.batch.fast if case.batch_size and entry.batch else 0
     cost, memory = entry.cost_s, entry.memory_gb * 1e9 * (1 + batches / 16)
     if entry.params and entry.fast_variant and not case.variant:  # the costs are those of a smaller model
@@ -176,7 +184,7 @@ def _costed(case: Case, entry: Entry, skip: str) -> Planned:
     return Planned(case, entry, cost * factor, int(memory * factor), skip)
 
 
-def missing(entry: Entry) -> str:
+def missing(entry: Entry) -> PlannedSkip | None:
     if entry.needs and not any(metadata.distributions(name=entry.needs)):
-        return f"needs {entry.needs}, which is not installed"
-    return ""
+        return PlannedSkip(Skip.UNAVAILABLE, f"needs {entry.needs}, which is not installed")
+    return None

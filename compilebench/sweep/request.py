@@ -1,6 +1,5 @@
 """All that can be known of a run from its options and files, before torch is imported."""
 
-import dataclasses
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -8,18 +7,17 @@ from typing import Any
 from compilebench.errors import UserError
 from compilebench.records import protocol
 from compilebench.records.case import Case
-from compilebench.records.environment import result_variables
 from compilebench.records.options import Options
 from compilebench.records.suite import Suite
 from compilebench.records.target import Target
-from compilebench.sweep import plan, shard
-from compilebench.sweep.server import ForkServer
+from compilebench.sweep import plan
 from compilebench.system.files import digest
 
 
 @dataclass(frozen=True)
 class Request:
     options: Options
+    directory: str  # where its relative paths start
     suites: tuple[Suite, ...]
     choices: list[plan.Choice]
     sources: dict[str, str]  # the digest of each of the user's files
@@ -41,37 +39,20 @@ class Request:
         unlisted = tuple(
             choice.name for choice in choices if not choice.suite and not Target.parse(choice.name)
         )
-        return cls(options, suites, choices, sources, unlisted)
+        return cls(options, directory, suites, choices, sources, unlisted)
 
     @property
-    def only_cpu(self) -> bool:
-        return self.options.axes.get("device") == ["cpu"]
-
-    def survey(self, server: ForkServer) -> protocol.Findings:
+    def query(self) -> protocol.EnvironmentQuery:
+        """What the plan needs to know from torch."""
+        axes, backends = self.options.axes, _values(self.options, "backend")
         options = tuple(o for config in _values(self.options, "config") for o in shlex.split(config))
-        devices, ranks = tuple(self.options.axes.get("device", ())), max(self.options.axes.get("ddp", [1]))
-        return survey(
-            server,
-            protocol.EnvironmentQuery(
-                self.suites, self.unlisted, _values(self.options, "backend"), devices, options, ranks
-            ),
-        )
+        devices, ranks = tuple(axes.get("device", ())), max(axes.get("ddp", [1]))
+        return protocol.EnvironmentQuery(self.suites, self.unlisted, backends, devices, options, ranks)
 
-    def plan(self, findings: protocol.Findings) -> tuple[list[plan.Planned], list[plan.Planned]]:
-        """This shard's cases, and the other shards'."""
-        planned = plan.plan(self.options, self.choices, self.suites, findings)
+    def plan(self, report: protocol.EnvironmentReport) -> list[plan.Planned]:
+        planned = plan.plan(self.options, self.choices, self.suites, report)
         plan.require_something_to_run([(item.case.name, item.skip) for item in planned])
-        part = self.options.selection.shard
-        return shard.split(planned, *part) if part else (planned, [])
-
-
-def survey(server: ForkServer, request: protocol.EnvironmentQuery) -> protocol.Findings:
-    # A library that the survey must ask, and that every case will need, is imported only once.
-    server.ask(protocol.Import(request.suites if request.models and len(request.suites) == 1 else ()))
-    findings: protocol.Findings = server.perform(request)
-    # The user's variables, not the ones that the server was started with.
-    environment = findings.environment.model_copy(update={"variables": result_variables()})
-    return dataclasses.replace(findings, environment=environment)
+        return planned
 
 
 def _values(options: Options, axis: str) -> tuple[Any, ...]:

@@ -17,7 +17,6 @@ import psutil
 
 from compilebench.errors import UserError
 from compilebench.records import protocol
-from compilebench.records.hooks import Hook
 from compilebench.system import disk, orphans
 from compilebench.text import printable, redact
 
@@ -32,7 +31,7 @@ class ServerLostError(OSError):
 class ForkServer:
     def __init__(self, process: psutil.Popen, connection: Connection, scratch: Path) -> None:
         self.scratch = scratch  # removed when the sweep ends, however it ends
-        self.broken: frozenset[Hook] = frozenset()  # as far as its warm-up has shown
+        self.prepared_devices: set[str] = set()  # for which Inductor's toolchain has been prepared, or tried
         self._process = process
         self._connection = connection
 
@@ -65,15 +64,10 @@ class ForkServer:
         code: int = self.ask(protocol.Reap(pid))
         return code
 
-    def perform(self, task: protocol.EnvironmentQuery | protocol.WarmUp) -> Any:
-        """Run a task that has one answer, and wait for it."""
+    def perform(self, task: protocol.EnvironmentQuery | protocol.WarmUp, what: str) -> Any:
+        """Run a task that has one answer, and wait for it. `what` names the task in an error."""
         log = self.scratch / "task.log"
         pid, connection = self.fork(task, log)
-        what = (
-            "loading the backend and finding the device"
-            if isinstance(task, protocol.EnvironmentQuery)
-            else "Inductor"
-        )
         try:
             if not connection.poll(SETUP_TIMEOUT_S):
                 raise UserError(f"{what} took more than {SETUP_TIMEOUT_S} s.")
@@ -92,7 +86,7 @@ class ForkServer:
 
 
 @contextlib.contextmanager
-def fork_server(only_cpu: bool, directory: str = ".", timed: bool = True) -> Iterator[ForkServer]:
+def fork_server(only_cpu: bool, directory: str, timed: bool) -> Iterator[ForkServer]:
     temporary = disk.temporary()
     temporary.require_room()
     with (

@@ -3,16 +3,16 @@
 import heapq
 
 from compilebench.errors import UserError
-from compilebench.records.result import NOT_APPLICABLE, NOT_FAST
+from compilebench.records.result import Skip
 from compilebench.sweep.plan import Planned
 
 
 def deal(planned: list[Planned], count: int) -> list[list[Planned]]:
-    """Every shard, each in the order of the plan. Each case, dearest first, joins the lightest shard.
+    """Every shard, each in the order of the plan. Each case, longest first, joins the lightest shard.
 
     Only the catalog and the options decide it. What is installed may differ from machine to machine.
     """
-    costs = [0 if item.skip.startswith((NOT_FAST, NOT_APPLICABLE)) else item.cost_s for item in planned]
+    costs = [0 if item.skip and item.skip.kind is not Skip.UNAVAILABLE else item.cost_s for item in planned]
     if (running := sum(map(bool, costs))) < count:
         raise UserError(f"{count} shards are too many for {running} case{'' if running == 1 else 's'}.")
     loads = [(0.0, shard) for shard in range(count)]
@@ -22,10 +22,3 @@ def deal(planned: list[Planned], count: int) -> list[list[Planned]]:
         heapq.heapreplace(loads, (load + costs[place], shard))
         places[shard].append(place)
     return [[planned[place] for place in sorted(each)] for each in places]
-
-
-def split(planned: list[Planned], index: int, count: int) -> tuple[list[Planned], list[Planned]]:
-    """Shard `index`, counted from 1, and the rest."""
-    ours = deal(planned, count)[index - 1]
-    ids = {item.case.id for item in ours}
-    return ours, [item for item in planned if item.case.id not in ids]

@@ -1,86 +1,61 @@
-"""Runs cases side by side, gives the machine to whichever is being timed, and ends every one in a result."""
+"""Takes each case of a sweep through its attempts, with the folders and the cache that each one needs."""
 
-from collections import deque
 from collections.abc import Generator
-from itertools import islice
 from pathlib import Path
 
 from compilebench.records import protocol
 from compilebench.records.case import Case
-from compilebench.records.options import Settings
 from compilebench.records.result import Result
 from compilebench.runs.folder import Run
 from compilebench.sweep.attempts import Attempts, Cache
-from compilebench.sweep.job import USABLE_MEMORY, Job, tick
+from compilebench.sweep.case_process import CaseProcess
 from compilebench.sweep.kept_cache import ModelCache
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.relay import Relay
+from compilebench.sweep.scheduler import Scheduler
 from compilebench.sweep.scratch import Scratch
-from compilebench.sweep.server import ForkServer
-from compilebench.system import disk, machine
+from compilebench.sweep.session import Session, demand_of
+from compilebench.system import disk
 
 TRACES = "traces"  # their folder, within a case's private one
-LOOK_AHEAD = 100  # cases, for one that fits beside those that are running
 
 
 class Supervisor:
-    def __init__(
-        self, server: ForkServer, run: Run, todo: list[Planned], settings: Settings, kept_cache: Path | None
-    ) -> None:
-        self.jobs: list[Job] = []
-        self._faulted: set[str] = set()
-        self._server = server
+    def __init__(self, session: Session, run: Run, todo: list[Planned], kept_cache: Path | None) -> None:
+        self._session = session
         self._run = run
-        self._settings = settings
         self._kept_cache = kept_cache
-        cores = run.manifest.environment.cores
-        self._slots = min(settings.jobs or cores, cores)
-        self._memory = int(USABLE_MEMORY * machine.free_memory())
-        self._memory_limit = settings.memory_limit or self._memory
-        self._queue = deque(sorted(todo, key=lambda planned: -planned.cost_s))
-        self._scratch = Scratch(server.scratch, (planned.case for planned in todo))
-        self._disks = [disk.temporary(), *([disk.of_cache(kept_cache)] if kept_cache else [])]
+        self._settings = session.request.options.settings
+        self._limits = session.limits(self._settings)
+        self._scratch = Scratch(session.server.scratch, (planned.case for planned in todo))
         self._attempts: dict[str, Attempts] = {}
         self._caches: dict[str, ModelCache] = {}
-        self._must_be_alone: set[str] = set()
-        self._timed: Job | None = None
+        self._faulted: set[str] = set()
+        self.scheduler = Scheduler(self._limits, self._start, CaseProcess.wait)
+        for planned in sorted(todo, key=lambda planned: -planned.cost_s):
+            self.scheduler.submit(planned, demand_of(planned))
 
     @property
     def own_fault(self) -> bool:
         """Whether compilebench itself failed on some case, other than because of a damaged cache."""
         return bool(self._faulted)
 
-    @property
-    def is_timing(self) -> bool:
-        return self._timed is not None
-
     def results(self) -> Generator[Result | None, None, None]:
-        """Each result as it comes, and None on each tick between."""
+        """Each result as it comes, and None after each of the scheduler's steps."""
         try:
-            while self._queue or self.jobs:
-                self._start_what_fits()
-                tick(self.jobs)
-                self._enforce_limits()
-                for job in [job for job in self.jobs if job.is_over]:
-                    if (result := self._conclude(job)) is not None:
-                        yield result
-                self._hand_over_the_machine()
-                yield None
+            with self.scheduler:
+                while self.scheduler.is_busy:
+                    for slot in self._session.step(self.scheduler):
+                        if (result := self._conclude(slot.worker)) is None:
+                            self.scheduler.submit(slot.item, slot.demand, first=True)
+                        else:
+                            yield result
+                    yield None
         finally:
-            for job in self.jobs:
-                job.abandon()
             for cache in self._caches.values():
                 cache.release()
 
-    def _start_what_fits(self) -> None:
-        while len(self.jobs) < self._slots and not self._timed:
-            if not (planned := next(filter(self._has_room, islice(self._queue, LOOK_AHEAD)), None)):
-                return
-            self._queue.remove(planned)
-            log = self._run.log(planned.case)
-            self.jobs.append(Job(planned, self._task(planned), self._server, log, self._disks))
-
-    def _task(self, planned: Planned) -> protocol.Measure:
+    def _start(self, planned: Planned) -> CaseProcess:
         case = planned.case
         if case.id not in self._attempts:
             if self._kept_cache:
@@ -89,19 +64,20 @@ class Supervisor:
             self._attempts[case.id] = Attempts(self._settings, is_empty)
         attempts = self._attempts[case.id]
         folder = self._scratch.private(case, emptied=not attempts.is_warm)
-        return protocol.Measure(
+        task = protocol.Measure(
             case,
             planned.entry,
             self._settings,
-            attempts.may_batch,
-            attempts.is_warm,
-            cache=self._kept_folder(case, attempts.way.cache) or folder / "cache",
+            folder,
+            cache=self._kept_folder(case, attempts.next.cache) or folder / "cache",
+            memory_limit=self._limits.worker_memory_bytes,
+            unity_build=attempts.next.unity_build,
+            is_warm_start=attempts.is_warm,
             shared=self._scratch.shared(case),
             traces=folder / TRACES / self._run.traces(case).name,
-            folder=folder,
-            memory_limit=self._memory_limit,
-            broken=self._server.broken,
         )
+        disks = [disk.of_cache(self._kept_cache)] if self._kept_cache else []
+        return self._session.start(task, self._run.log(case), *disks)
 
     def _kept_folder(self, case: Case, which: Cache) -> Path | None:
         if not (cache := self._caches.get(case.id)):
@@ -110,67 +86,21 @@ class Supervisor:
             return cache.start_replacement()
         return cache.kept if which is Cache.KEPT else cache.replacement
 
-    def _has_room(self, planned: Planned) -> bool:
-        if not self.jobs:
-            return True
-        if self._must_be_alone & {planned.case.id, *(job.planned.case.id for job in self.jobs)}:
-            return False
-        if planned.case.ddp or any(job.planned.case.ddp for job in self.jobs):  # its ranks take every device
-            return False
-        if _accelerator(planned) and _accelerator(planned) in (
-            _accelerator(job.planned) for job in self.jobs
-        ):
-            return False
-        taken = sum(max(job.rss, job.planned.memory_bytes) for job in self.jobs)
-        return taken + planned.memory_bytes <= self._memory
-
-    def _enforce_limits(self) -> None:
-        for job in self.jobs:
-            if not job.paused:
-                job.enforce_limits(with_children=not self._timed)
-        # Together they may exhaust the machine though neither would alone, and that is no case's fault.
-        if len(self.jobs) > 1 and sum(job.rss for job in self.jobs) > self._memory:
-            largest = max(self.jobs, key=lambda job: job.rss)
-            if largest.rss <= self._memory_limit and not largest.finished:
-                self._remove(largest)
-                self._must_be_alone.add(largest.planned.case.id)
-                self._queue.append(largest.planned)
-
-    def _hand_over_the_machine(self) -> None:
-        if self._timed and self._timed.wants_quiet:
-            return
-        self._timed = next((job for job in self.jobs if job.wants_quiet), None)
-        for job in self.jobs:
-            if self._timed and job is not self._timed:
-                job.pause()
-            else:
-                job.resume()
-        if self._timed:
-            self._timed.grant_quiet()
-
-    def _remove(self, job: Job) -> Result:
-        self.jobs.remove(job)
-        if self._timed is job:
-            self._timed = None
-        return job.end()
-
-    def _conclude(self, job: Job) -> Result | None:
-        """The case's result, or None if it goes back in the queue for another attempt."""
-        result, case = self._remove(job), job.planned.case
-        job.require_disk(result)
-        self._pass_on_traces(case)
+    def _conclude(self, process: CaseProcess) -> Result | None:
+        """The case's result, or None if it needs another attempt."""
+        result, case = process.result, process.task.case
+        for file in list((process.task.folder / TRACES).glob("*")):
+            target = self._run.traces(case).with_name(file.name)
+            target.unlink(missing_ok=True)
+            Relay(file, target).finish()
         attempts = self._attempts[case.id]
-        if job.finished and job.finished.own_fault:
+        if process.finished and process.finished.own_fault:
             self._faulted.add(case.id)
         if result.compile_time:
-            labels = {
-                "cache": "keep" if attempts.way.cache is Cache.KEPT else "cold",
-                "alone": job.compiled_alone,
-            }
-            result = result.model_copy(update={"compile_time": result.compile_time.model_copy(update=labels)})
-        final = attempts.record(result)
-        if final is None:
-            self._queue.appendleft(job.planned)
+            kind = "keep" if attempts.next.cache is Cache.KEPT else "cold"
+            labelled = result.compile_time.model_copy(update={"cache": kind, "alone": process.compiled_alone})
+            result = result.model_copy(update={"compile_time": labelled})
+        if (final := attempts.record(result)) is None:
             return None
         del self._attempts[case.id]
         self._scratch.release(case)
@@ -180,14 +110,3 @@ class Supervisor:
                 self._faulted.discard(case.id)
             cache.release()
         return final
-
-    def _pass_on_traces(self, case: Case) -> None:
-        for file in list((self._scratch.private(case, emptied=False) / TRACES).glob("*")):
-            target = self._run.traces(case).with_name(file.name)
-            target.unlink(missing_ok=True)
-            Relay(file, target).finish()
-
-
-def _accelerator(planned: Planned) -> str | None:
-    kind, _, index = planned.case.device.partition(":")
-    return None if kind == "cpu" else f"{kind}:{index or 0}"

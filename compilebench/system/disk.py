@@ -75,6 +75,14 @@ def require_room(disks: Iterable[Disk]) -> None:
 
 
 @contextlib.contextmanager
+def needed(*disks: Disk) -> Iterator[None]:
+    """They must have room before the body begins, and are `suspected` if it fails."""
+    require_room(disks)
+    with suspected(*disks):
+        yield
+
+
+@contextlib.contextmanager
 def suspected(*disks: Disk) -> Iterator[None]:
     """If the body fails while one of them is full, that is the error."""
     try:

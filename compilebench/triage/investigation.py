@@ -5,27 +5,26 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from compilebench.errors import UserError
 from compilebench.records import failures
-from compilebench.records.environment import Environment
 from compilebench.records.options import Settings
 from compilebench.records.result import Result, Status
 from compilebench.runs import vetting
 from compilebench.runs.folder import Run
 from compilebench.runs.repro import repro
-from compilebench.sweep import permission, sweep
+from compilebench.sweep import permission
+from compilebench.sweep.manifests import changes_since
 from compilebench.sweep.request import Request
-from compilebench.sweep.resuming import since
-from compilebench.sweep.server import fork_server, tail
+from compilebench.sweep.server import tail
+from compilebench.sweep.session import start_up
 from compilebench.system import disk
 from compilebench.system.files import write_atomically
-from compilebench.text import indented
 from compilebench.triage import diagnosis as headings
 from compilebench.triage import issue, place, script, stage, workaround
 from compilebench.triage.diagnosis import Diagnosis
 from compilebench.triage.prober import OutOfTimeError, Prober
+from compilebench.triage.progress import TriageProgress
 from compilebench.triage.search import Search, confirm
 
 # The shares of the budget by which each part must end. The rest is for the workaround.
@@ -33,15 +32,8 @@ SUBMODULE_SHARE, SEARCH_SHARE = 0.5, 0.75
 HANGS = 6  # timeouts that a budget must hold, to confirm one and run its script
 
 
-class Observer(Protocol):
-    def surveyed(self, environment: Environment, changes: str) -> None: ...
-    def began(self, diagnosis: Diagnosis, number: int, count: int) -> None: ...
-    def working(self, step: str) -> None: ...
-    def found(self, heading: str, finding: str) -> None: ...
-
-
 def triage(
-    run: Run, failed: list[Result], budget_s: float, directory: str | None, observer: Observer
+    run: Run, failed: list[Result], budget_s: float, directory: str | None, progress: TriageProgress
 ) -> Iterator[Diagnosis]:
     """An exception is looked into once for all the cases that raised it. Wrong numbers may have any cause."""
     groups = [sorted(group, key=lambda result: result.elapsed_s or 0) for group in failures.grouped(failed)]
@@ -49,55 +41,41 @@ def triage(
     vetting.require_contained(run.path)
     for recorded, chosen in permission.directories(run, list(origins.values()), directory).items():
         there = [group for group in groups if run.manifest.origin(group[0].case).directory == recorded]
-        yield from _triage_in(chosen, run, there, budget_s, observer)
+        yield from _triage_in(chosen, run, there, budget_s, progress)
 
 
 def _triage_in(
-    directory: str, run: Run, groups: list[list[Result]], budget_s: float, observer: Observer
+    directory: str, run: Run, groups: list[list[Result]], budget_s: float, progress: TriageProgress
 ) -> Iterator[Diagnosis]:
     """A merged run's parts may have started in different directories."""
-    manifest, origin = run.manifest, run.manifest.origin(groups[0][0].case)
+    manifest = run.manifest
     if not Path(directory).is_dir():
         raise UserError(f"the run's paths start in {directory}, which is not here. Pass --directory.")
-    chosen = {"only": tuple(group[0].case.id for group in groups), "shard": None}
-    options = manifest.options.model_copy(
-        update={"selection": manifest.options.selection.model_copy(update=chosen)}
-    )
-    request = Request.of(options, directory)
-    with fork_server(request.only_cpu, directory) as server, disk.suspected(disk.of_run(run.path)):
-        disk.of_run(run.path).require_room()
-        findings = request.survey(server)
-        environment = findings.environment
-        changes = since(origin.environment, environment, manifest, request.sources)
-        observer.surveyed(environment, indented(changes))
-        planned = {item.case.id: item for item in request.plan(findings)[0]}
-        sweep.import_loaders(server, request, list(planned.values()))
-        inductors = {
-            item.case.device for item in planned.values() if item.case.backend in findings.using_inductor
-        }
-        observer.working("preparing Inductor's toolchain")
-        sweep.warm_up(server, sorted(inductors), environment)
+    request = Request.of(manifest.options.narrowed(group[0].case.id for group in groups), directory)
+    with start_up(request, progress.working) as session, disk.needed(disk.of_run(run.path)):
+        environment = session.environment
+        progress.describe(environment, changes_since(manifest, environment, request, groups[0][0].case))
+        planned = {item.case.id: item for item in request.plan(session.report)}
+        session.prepare(list(planned.values()))
         for number, (stored, *alike) in enumerate(groups, 1):
             # The case is the one that the permitted options give, whatever the result's own file says.
             kept = stored.case.model_dump(include={"threads", "batch_size", "as_written"})
             result = stored.model_copy(update={"case": planned[stored.case.id].case.model_copy(update=kept)})
-            diagnosis = Diagnosis(result, run.triage(result.case), observer.found, alike)
+            diagnosis = Diagnosis(result, run.triage(result.case), progress.found, alike)
             diagnosis.folder.mkdir(parents=True, exist_ok=True)
-            observer.began(diagnosis, number, len(groups))
-            prober = Prober(server, planned[result.case.id], options.settings, result.peak_rss_bytes or 0)
-            steps = Steps(prober, diagnosis, budget_s, observer.working)
-            if search := steps.confirm(options.settings):
-                if search.trail[0].reached_compiler:
-                    steps.pursue(
-                        search, result.case.backend in findings.using_inductor, server.scratch, directory
-                    )
+            progress.began(diagnosis, number, len(groups))
+            prober = Prober(session, planned[result.case.id], result.peak_rss_bytes or 0)
+            investigation = Investigation(prober, diagnosis, budget_s, progress.working)
+            if search := investigation.confirm(request.options.settings):
+                if search.trail[0].process.reached_compiler:
+                    investigation.pursue(search)
                 report = issue.markdown(diagnosis, environment, repro(result.case, manifest))
                 write_atomically(diagnosis.folder / issue.FILE, report)
                 diagnosis.note(headings.REPORT, str(diagnosis.folder / issue.FILE))
             yield diagnosis
 
 
-class Steps:
+class Investigation:
     def __init__(
         self, prober: Prober, diagnosis: Diagnosis, budget_s: float, working: Callable[[str], None]
     ) -> None:
@@ -120,14 +98,16 @@ class Steps:
         if search:
             first = search.trail[0]
             diagnosis.result = first.result
-            diagnosis.log_tail = "" if first.result.wrong else tail(first.log)
-            if not first.reached_compiler:
+            diagnosis.log_tail = "" if first.result.wrong else tail(first.process.log)
+            if not first.process.reached_compiler:
                 diagnosis.cause = (stage.EAGER,)
                 diagnosis.note(headings.STAGE, f"{stage.EAGER}: it fails before anything is compiled")
         return search
 
-    def pursue(self, search: Search, uses_inductor: bool, scratch: Path, directory: str) -> None:
+    def pursue(self, search: Search) -> None:
         diagnosis, backend, step = self._diagnosis, "", None
+        known = self._prober.session.report.uses_inductor
+        uses_inductor = known.get(diagnosis.result.case.backend, search.trail[0].process.reached_inductor)
         with self._step(
             headings.STAGE, "trying the case's backend in place of the model's own", SUBMODULE_SHARE
         ):
@@ -140,7 +120,7 @@ class Steps:
                 diagnosis.note(headings.STAGE, f"{stage.OWN}: it does not fail so under {plain.case.backend}")
         if search.smallest.case.as_written:
             with self._step(headings.SCRIPT, "writing and running the script", 1):
-                script.write(search, diagnosis, scratch, directory)
+                script.write(search, diagnosis)
             return
         with self._step(headings.PLACE, "trying submodules", SUBMODULE_SHARE):
             if search.smallest.case.ddp and not search.narrow([search.smallest.configured(ddp=None)]):
@@ -161,10 +141,12 @@ class Steps:
             with self._step(headings.CAUSE, "switching off the compiler's steps", SEARCH_SHARE):
                 step = stage.find_step(search, diagnosis, backend, uses_inductor)
         with self._step(headings.SCRIPT, "writing and running the script", 1):
-            script.write(search, diagnosis, scratch, directory)
+            script.write(search, diagnosis)
         if search.is_steady:
             with self._step(headings.WORKAROUND, "trying workarounds", 1):
-                workaround.find(search, diagnosis, step, uses_inductor and backend not in stage.LADDER)
+                workaround.find(
+                    search, diagnosis, step, uses_inductor and backend not in stage.EARLIER_STAGES
+                )
 
     @contextlib.contextmanager
     def _step(self, heading: str, doing: str, share: float) -> Iterator[None]:
@@ -173,5 +155,5 @@ class Steps:
         try:
             yield
         except OutOfTimeError:
-            so_far = self._diagnosis.findings.get(heading, "unknown")
+            so_far = self._diagnosis.conclusions.get(heading, "unknown")
             self._diagnosis.note(heading, f"{so_far}; the search ran out of time. Raise --budget")

@@ -29,7 +29,7 @@ def markdown(diagnosis: Diagnosis, environment: Environment, command: str) -> st
 
 
 def _blocks(diagnosis: Diagnosis, environment: Environment, command: str) -> Iterator[str]:
-    result, findings = diagnosis.result, diagnosis.findings
+    result, conclusions = diagnosis.result, diagnosis.conclusions
     cause = " in " + ", ".join(map(code, dict.fromkeys(diagnosis.cause))) if diagnosis.cause else ""
     yield f"# {code(result.status)}{cause}: {code(message(result.reason)[:LONGEST_TITLE])}"
     yield "## What happens"
@@ -38,10 +38,12 @@ def _blocks(diagnosis: Diagnosis, environment: Environment, command: str) -> Ite
         yield "These raised the same:"
         yield fenced("\n".join(other.case.id for other in diagnosis.alike))
     yield "## Where"
-    yield "\n".join(f"- {name.capitalize()}: {code(findings[name])}" for name in WHERE if name in findings)
+    yield "\n".join(
+        f"- {name.capitalize()}: {code(conclusions[name])}" for name in WHERE if name in conclusions
+    )
     yield "## To reproduce"
     if diagnosis.script_output is None:
-        yield f"Script: {code(findings.get(headings.SCRIPT, 'none'))}. With compilebench:"
+        yield f"Script: {code(conclusions.get(headings.SCRIPT, 'none'))}. With compilebench:"
         yield fenced(command, "sh")
         if diagnosis.log_tail:
             yield fenced(diagnosis.log_tail)
@@ -59,7 +61,7 @@ def _blocks(diagnosis: Diagnosis, environment: Environment, command: str) -> Ite
                 )
     if diagnosis.workaround_code:
         yield "## Workaround"
-        yield code(findings[headings.WORKAROUND])
+        yield code(conclusions[headings.WORKAROUND])
         yield fenced(diagnosis.workaround_code, "python")
     yield "## Versions"
     yield fenced("\n".join(environment_lines(environment)))

@@ -13,7 +13,9 @@ MOST_LEAVES = 12
 def find_submodule(search: Search, diagnosis: Diagnosis) -> None:
     """Try a leaf of each class, which is quick. Then go down a level at a time, small children first."""
     whole = search.smallest
-    classes: dict[str, tuple[str, str]] = search.prober.one(whole.cut(outline="modules")).learned or {}
+    classes: dict[str, tuple[str, str]] = (
+        search.prober.one(whole.cut(outline="modules")).process.learned or {}
+    )
     path, leaves = "", _one_leaf_of_each_class({path: kind for path, (kind, _) in classes.items()})
     try:
         candidates = [*leaves, *(child for child in _children(path, list(classes)) if child not in leaves)]
@@ -40,7 +42,7 @@ def shrink_batch(search: Search, diagnosis: Diagnosis) -> None:
 def find_operator(search: Search, diagnosis: Diagnosis) -> None:
     """Cut Dynamo's graph after the first operator that goes wrong, then drop all that it can do without."""
     whole = search.smallest
-    graphs: list[list[tuple[str, str]]] = search.prober.one(whole.cut(outline="graphs")).learned or []
+    graphs: list[list[tuple[str, str]]] = search.prober.one(whole.cut(outline="graphs")).process.learned or []
     sizes = ((index, len(graph)) for index, graph in enumerate(graphs) if graph)
     if not search.narrow(whole.cut(graph=index, operators=(0, size)) for index, size in sizes):
         diagnosis.note(OPERATOR, "not found: none of Dynamo's graphs fails alone")

@@ -11,7 +11,7 @@ from compilebench.triage.diagnosis import Diagnosis
 from compilebench.views.terminal import say, styled, torch_line
 
 
-class Progress:
+class TriageProgress:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._began = time.monotonic()
@@ -22,7 +22,7 @@ class Progress:
     def close(self) -> None:
         self._spinner.stop()
 
-    def surveyed(self, environment: Environment, changes: str) -> None:
+    def describe(self, environment: Environment, changes: str) -> None:
         say(self._console, torch_line(environment))
         if changes:
             say(self._console, f"Since the run, these have changed:\n{changes}")
@@ -37,13 +37,13 @@ class Progress:
     def working(self, step: str) -> None:
         self._spinner.update(Text(step))
 
-    def found(self, heading: str, finding: str) -> None:
+    def found(self, heading: str, conclusion: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
         say(
             self._console,
             Text(f"  {minutes}:{seconds:02} ", "dim"),
             Text(f"{heading:<11}", "bold"),
-            redact(finding),
+            redact(conclusion),
         )
 
     def summarise(self, diagnoses: list[Diagnosis]) -> None:

@@ -18,7 +18,7 @@ from compilebench.system import disk
 from compilebench.system.redaction import Secrets
 from compilebench.triage import diagnosis as headings
 from compilebench.triage.diagnosis import Diagnosis
-from compilebench.triage.prober import Outcome, OutOfTimeError
+from compilebench.triage.prober import OutOfTimeError, TrialResult
 from compilebench.triage.search import Search
 
 FILES = (SCRIPT, TENSORS, MODEL_COPY)
@@ -29,12 +29,13 @@ WITHOUT_COMPILEBENCH = (
 )
 
 
-def write(search: Search, diagnosis: Diagnosis, scratch: Path, directory: str) -> None:
+def write(search: Search, diagnosis: Diagnosis) -> None:
+    scratch, directory = search.prober.session.server.scratch, search.prober.session.request.directory
     why = ""
-    for outcome in _candidates(search.trail):
+    for tried in _candidates(search.trail):
         with tempfile.TemporaryDirectory(dir=scratch) as name:
             folder = Path(name)
-            written = search.prober.one(outcome.trial.cut(script=(folder, outcome.result))).result
+            written = search.prober.one(tried.trial.cut(script=(folder, tried.result))).result
             if not written:
                 why = written.reason
                 continue
@@ -69,10 +70,10 @@ def _cleared_of_secrets(folder: Path) -> bool:
     return not secrets.are_in((folder / TENSORS).read_bytes())
 
 
-def _candidates(trail: list[Outcome]) -> Iterator[Outcome]:
+def _candidates(trail: list[TrialResult]) -> Iterator[TrialResult]:
     """The smallest graph, the smallest module, and the whole model."""
-    modules = [outcome for outcome in trail if outcome.trial.probe.graph is None]
-    return iter({id(outcome): outcome for outcome in (trail[-1], modules[-1], trail[0])}.values())
+    modules = [tried for tried in trail if tried.trial.probe.graph is None]
+    return iter({id(tried): tried for tried in (trail[-1], modules[-1], trail[0])}.values())
 
 
 @contextlib.contextmanager

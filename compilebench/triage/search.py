@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from compilebench.records.failures import symptom
 from compilebench.records.result import Result, Status
-from compilebench.triage.prober import Outcome, Prober, Trial
+from compilebench.triage.prober import Prober, Trial, TrialResult
 
 CONFIRMATIONS = 2
 
 
 class Search:
-    def __init__(self, prober: Prober, first: Outcome, is_steady: bool) -> None:
+    def __init__(self, prober: Prober, first: TrialResult, is_steady: bool) -> None:
         self.prober = prober
         self.trail = [first]  # each shows the failure, with less than the one before
         self.is_steady = is_steady
@@ -20,12 +20,12 @@ class Search:
     def smallest(self) -> Trial:
         return self.trail[-1].trial
 
-    def is_same(self, outcome: Outcome) -> bool:
+    def is_same(self, tried: TrialResult) -> bool:
         first = self.trail[0]
-        same_side = outcome.reached_compiler == first.reached_compiler
-        return same_side and symptom(outcome.result) == symptom(first.result)
+        same_side = tried.process.reached_compiler == first.process.reached_compiler
+        return same_side and symptom(tried.result) == symptom(first.result)
 
-    def failing(self, trials: Iterable[Trial]) -> Outcome | None:
+    def failing(self, trials: Iterable[Trial]) -> TrialResult | None:
         """The first that fails in the same way. A failure that comes and goes gets a second chance."""
         chances = range(1 if self.is_steady else 2)
         return self.prober.first((trial for trial in trials for _ in chances), self.is_same)
@@ -50,46 +50,42 @@ class Search:
         return steps[high]
 
 
-def is_cured(outcome: Outcome) -> bool:
+def is_cured(tried: TrialResult) -> bool:
     """A few operators on one call may be too little for a pass, and still show that the failure is gone."""
-    return (
-        outcome.result.status in (Status.PASS, Status.INCONCLUSIVE) and outcome.result.error_ratio is not None
-    )
+    return tried.result.status in (Status.PASS, Status.INCONCLUSIVE) and tried.result.error_ratio is not None
 
 
 def confirm(prober: Prober, original: Result, was_timed: bool) -> tuple[Search | None, str]:
     """The search to go on with, and how the failure behaves."""
 
-    def recurs(outcome: Outcome) -> bool:
+    def recurs(tried: TrialResult) -> bool:
         if original.status is Status.FLAKY:
-            return outcome.result.status in original.attempts and not outcome.result
-        return symptom(outcome.result) == symptom(original)
+            return tried.result.status in original.attempts and not tried.result
+        return symptom(tried.result) == symptom(original)
 
     trial = Trial(original.case)
-    outcomes = prober.every([trial] * (1 if original.wrong else CONFIRMATIONS))
+    tries = prober.every([trial] * (1 if original.wrong else CONFIRMATIONS))
     if original.wrong:
-        first = outcomes[0].result
-        if recurs(outcomes[0]) and (first.compiled_digest, first.reason) == (
-            original.compiled_digest,
-            original.reason,
-        ):
+        first = tries[0].result
+        same_bits = first.compiled_digest == original.compiled_digest and first.reason == original.reason
+        if recurs(tries[0]) and same_bits:
             return Search(
-                prober, outcomes[0], True
+                prober, tries[0], True
             ), "a fresh process gave the very same bits, so it is deterministic"
-        outcomes.append(prober.one(trial))
-    if not all(map(recurs, outcomes)):
+        tries.append(prober.one(trial))
+    if not all(map(recurs, tries)):
         # Only a timed run makes the many calls that some faults need.
         more = prober.every([replace(trial, timed=was_timed)] * CONFIRMATIONS)
-        needs_timing = was_timed and all(map(recurs, more)) and not any(map(recurs, outcomes))
-        outcomes = more if needs_timing else outcomes + more
-    failed = list(filter(recurs, outcomes))
-    count = f"{len(failed)} of {len(outcomes)} fresh processes"
+        needs_timing = was_timed and all(map(recurs, more)) and not any(map(recurs, tries))
+        tries = more if needs_timing else tries + more
+    failed = list(filter(recurs, tries))
+    count = f"{len(failed)} of {len(tries)} fresh processes"
     if not failed:
-        return None, f"no: it failed so in {count}. The last gave {outcomes[-1].result}"
-    is_steady = len(failed) == len(outcomes) and len({symptom(outcome.result) for outcome in failed}) == 1
+        return None, f"no: it failed so in {count}. The last gave {tries[-1].result}"
+    is_steady = len(failed) == len(tries) and len({symptom(tried.result) for tried in failed}) == 1
     if not is_steady:
         how = "intermittent"
-    elif len({outcome.result.compiled_digest for outcome in failed}) > 1:
+    elif len({tried.result.compiled_digest for tried in failed}) > 1:
         how = "not deterministic: the wrong values vary"
     else:
         how = "deterministic"

@@ -10,14 +10,14 @@ from compilebench.triage.search import Search, is_cured
 EAGER, DYNAMO, DECOMPOSITIONS, INDUCTOR = "eager", "Dynamo", "decompositions", "Inductor"
 OWN = "the model's own torch.compile"
 # Each backend does what the one before it does, and one stage more.
-LADDER = MappingProxyType(
+EARLIER_STAGES = MappingProxyType(
     {"eager": DYNAMO, "aot_eager": "AOTAutograd", "aot_eager_decomp_partition": DECOMPOSITIONS}
 )
 OTHER_STAGES = MappingProxyType(
     {"inductor": INDUCTOR, **dict.fromkeys(EXPORT_BACKENDS, "torch.export"), AOT_INDUCTOR: "AOTInductor"}
 )
 # The subsystems of torch's compiler bisector, and what to call one step of each.
-INDUCTORS = MappingProxyType(
+INDUCTOR_SUBSYSTEMS = MappingProxyType(
     {
         "pre_grad_passes": "pre-grad pass",
         "joint_graph_passes": "joint-graph pass",
@@ -26,18 +26,18 @@ INDUCTORS = MappingProxyType(
     }
 )
 GRAPH_CACHE = "graph cache"  # no subsystem, but the bisector bypasses it whatever else it switches off
-DECOMPOSERS = MappingProxyType({"decomposition": "decomposition of"})
+AOT_SUBSYSTEMS = MappingProxyType({"decomposition": "decomposition of"})
 
 
 def find_stage(search: Search, diagnosis: Diagnosis) -> str:
     """Returns the first backend that shows the failure."""
-    own, rungs = search.smallest.case.backend, list(LADDER)
-    earlier = rungs[: rungs.index(own)] if own in rungs else rungs
+    own, ordered = search.smallest.case.backend, list(EARLIER_STAGES)
+    earlier = ordered[: ordered.index(own)] if own in ordered else ordered
     if own in EXPORT_BACKENDS:
         earlier = ["export"] * (own == AOT_INDUCTOR)
     found = search.failing(search.smallest.configured(backend=backend) for backend in earlier)
     backend = found.trial.case.backend if found else own
-    stage = {**LADDER, **OTHER_STAGES}.get(backend, "the backend")
+    stage = {**EARLIER_STAGES, **OTHER_STAGES}.get(backend, "the backend")
     spared = earlier[: earlier.index(backend)] if found else earlier
     evidence = f"backend {backend} shows it" + (f", and {spared[-1]} does not" if spared else "")
     diagnosis.cause = (stage,)
@@ -50,10 +50,10 @@ def find_step(
 ) -> tuple[str, str] | None:
     """The subsystem without which the failure is gone, and the first step of it that brings it back."""
     trial = search.smallest.configured(backend=backend)
-    subsystems = DECOMPOSERS if LADDER.get(backend) == DECOMPOSITIONS else INDUCTORS
-    if subsystems is INDUCTORS and (backend in LADDER or not uses_inductor):
+    subsystems = AOT_SUBSYSTEMS if EARLIER_STAGES.get(backend) == DECOMPOSITIONS else INDUCTOR_SUBSYSTEMS
+    if subsystems is INDUCTOR_SUBSYSTEMS and (backend in EARLIER_STAGES or not uses_inductor):
         return None
-    if Hook.BISECTOR in search.prober.broken:
+    if Hook.BISECTOR in search.prober.session.broken:
         diagnosis.note(CAUSE, f"not found: {loss({Hook.BISECTOR})}")
         return None
     cured = search.prober.first((trial.cut(subsystem=name) for name in (GRAPH_CACHE, *subsystems)), is_cured)
@@ -61,10 +61,10 @@ def find_step(
         diagnosis.cause += (GRAPH_CACHE,)
         diagnosis.note(CAUSE, f"the {GRAPH_CACHE}: it is gone when that is bypassed")
         return None
-    if not cured or not cured.learned:
+    if not cured or not cured.process.learned:
         diagnosis.note(CAUSE, f"not found: switching off each of {', '.join(subsystems)} does not cure it")
         return None
-    subsystem, steps = cured.trial.probe.subsystem, tuple(cured.learned)
+    subsystem, steps = cured.trial.probe.subsystem, tuple(cured.process.learned)
     # A step may only come up once another has run, so all of those listed are not known to fail.
     count = search.least(
         range(1, len(steps) + 2), lambda count: cured.trial.cut(enabled=steps[:count]), keep=False

@@ -12,7 +12,7 @@ import torch
 from compilebench.errors import UserError, unknown
 from compilebench.records import torch_source
 from compilebench.records.environment import Environment
-from compilebench.records.protocol import EnvironmentQuery, Findings
+from compilebench.records.protocol import EnvironmentQuery, EnvironmentReport
 from compilebench.records.suite import Suite
 from compilebench.system import machine
 from compilebench.text import describe
@@ -25,14 +25,14 @@ from compilebench.worker.perf import allocator
 LIBRARIES = ("numpy", "timm", "torchvision", "transformers", "triton")
 
 
-def survey(request: EnvironmentQuery) -> Findings:
+def query_environment(request: EnvironmentQuery) -> EnvironmentReport:
     suite_of = {model: _suite_of(model, request.suites) for model in request.models}
-    using_inductor = frozenset(filter(backends.uses_inductor, request.backends))
+    known = {name: uses for name in request.backends if (uses := backends.uses_inductor(name)) is not None}
     inductors = frozenset(o for o in request.compiler_options if compiler_options.parse(o)[0] == "inductor")
     found = [devices.resolve(device) for device in request.devices or [None]]
     for device in found:
         devices.resolve(device_of(device, request.ranks - 1))
-    return Findings(_environment(min(found, key="cpu".__eq__)), suite_of, using_inductor, inductors)
+    return EnvironmentReport(_environment(min(found, key="cpu".__eq__)), suite_of, known, inductors)
 
 
 def _suite_of(model: str, suites: tuple[Suite, ...]) -> str:

@@ -159,7 +159,7 @@ def _import(module: str, what: str, fix: str) -> ModuleType:
     except Exception as error:
         if "torchvision" in "".join(traceback.format_exception(error)):
             fix = TORCHVISION_FIX
-        raise UserError(f"cannot import {what}: {describe(error)}\n{fix}") from None
+        raise protocol.ImportFailedError(f"cannot import {what}: {describe(error)}", fix) from None
 
 
 def _main() -> None:

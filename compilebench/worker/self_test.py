@@ -51,6 +51,12 @@ def misbehaving(broken: frozenset[Hook]) -> frozenset[Hook]:
     return broken if Hook.COUNTERS in broken or _holds(_counts_graphs) else broken | {Hook.COUNTERS}
 
 
+def tiny_model() -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
+    """What a user's backend is given to compile, to see whether it calls Inductor."""
+    layers = torch.nn.Conv2d(3, 4, 3), torch.nn.GELU(), torch.nn.Flatten(), torch.nn.Linear(16, 4)
+    return torch.nn.Sequential(*layers), (torch.randn(2, 3, 4, 4),)
+
+
 def _compiles_without_hooks() -> bool:
     dynamo.reset()
     with contextlib.suppress(Exception):

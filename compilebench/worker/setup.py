@@ -34,7 +34,7 @@ def set_up(
     internals.set_compile_threads(machine.cores())
     torch.set_num_threads(max(1, (case.threads or machine.cores()) // (case.ddp or 1)))
     # Before the backend is loaded, so that what it patches stays patched.
-    if on_unity_build and task.may_batch and unity_build.is_safe():
+    if on_unity_build and task.unity_build and unity_build.is_safe():
         cpp.route_cpp_kernels(unity_build.Builder(cache / "batched", on_unity_build))
     backend = backends.resolve(case.backend)
     compiler_options.apply(case)

@@ -14,7 +14,8 @@ from compilebench.text import describe
 from compilebench.worker import internals, self_test, setup
 from compilebench.worker.compile.toolchain import warm_up
 from compilebench.worker.ddp.ranks import OtherRanks
-from compilebench.worker.environment_query import survey
+from compilebench.worker.environment_query import query_environment
+from compilebench.worker.internals import inductor_use
 from compilebench.worker.pipeline import MeasureOptions, run_case
 from compilebench.worker.probe.probes import run_probe
 from compilebench.worker.supervised import SupervisedContext
@@ -35,7 +36,9 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
         _measure(task, supervisor)
     else:
         try:
-            supervisor.send(survey(task) if isinstance(task, protocol.EnvironmentQuery) else warm_up(task))
+            supervisor.send(
+                query_environment(task) if isinstance(task, protocol.EnvironmentQuery) else warm_up(task)
+            )
         except UserError as error:
             supervisor.send(error)
 
@@ -62,6 +65,8 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> None:
     try:
         if ranks:
             ranks.lead(context.lose_rank)
+        if task.watch_inductor:
+            inductor_use.on_first_call(lambda: context.send(protocol.ReachedInductor()))
         context.enter("loading the backend")
         backend = setup.set_up(task, case.device, task.cache, None if ranks else context.note_unity_build)
         build = setup.builder(task, context.shared)

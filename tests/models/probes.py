@@ -34,7 +34,7 @@ def counting_references():
 
 
 def report(graph, inputs):
-    """Fails with all that it sees, so that the row's reason holds it. It counts as using inductor."""
+    """Fails with all that it sees, so that the row's reason holds it."""
     options = torch._inductor.config
     image = next(
         value for value in inputs if torch.is_tensor(value) and value.dim() == 4 and value.shape[-1] == 12

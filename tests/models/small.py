@@ -88,14 +88,6 @@ def waits_for_a_file(gm, example_inputs):
     return gm.forward
 
 
-def fails_once(gm, example_inputs):
-    marker = Path(os.environ["GATE"])
-    if not marker.exists():
-        marker.touch()
-        raise RuntimeError("only the first time")
-    return gm.forward
-
-
 def goes_wrong_late(gm, example_inputs):
     calls = []
 

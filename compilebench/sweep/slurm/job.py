@@ -17,15 +17,15 @@ from compilebench.records.result import Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Run
 from compilebench.runs.merging import Software, software
-from compilebench.sweep import sweep
+from compilebench.sweep.progress import SweepProgress
 from compilebench.sweep.request import Request
+from compilebench.sweep.sweep import sweep
 from compilebench.system import files
 from compilebench.text import indented, redact
 from compilebench.views import terminal
-from compilebench.views.progress import Progress
 
 ENDING = "ending.json"
-KILLED = tuple(f"died of signal {number.value} " for number in (signal.SIGTERM, signal.SIGKILL))
+KILLED = (-signal.SIGTERM, -signal.SIGKILL, None)  # exit codes. There is none if a DDP rank died
 
 
 class Ending(Record):
@@ -60,27 +60,16 @@ class Assignment:
         files.write_atomically(start / ENDING, ending.model_dump_json())
 
     def _sweep(self, cases: tuple[str, ...], out: Path) -> bool:
-        options = narrowed(self.options, cases)
-        sources = Request.of(options, self.directory).sources
-        if changed := [name for name, content in sources.items() if content != self.sources.get(name)]:
+        request = Request.of(self.options.narrowed(cases), self.directory)
+        if changed := [
+            name for name, content in request.sources.items() if content != self.sources.get(name)
+        ]:
             raise UserError(f"{changed[0]} has changed since the job was submitted.")
-        return sweep.sweep(options, self.directory, out, False, _Log(self.software))[1]
+        return sweep(request, out, False, SweepProgress(terminal.console()), self._require_same_software)[1]
 
-
-class _Log(Progress):
-    def __init__(self, expected: Software) -> None:
-        super().__init__(terminal.console())
-        self._expected = expected
-
-    def surveyed(self, environment: Environment) -> None:
-        super().surveyed(environment)
-        if changes := self._expected.differences(software(environment)):
+    def _require_same_software(self, environment: Environment) -> None:
+        if changes := self.software.differences(software(environment)):
             raise UserError(f"the node has other software than the run began with:\n{indented(changes)}")
-
-
-def narrowed(options: Options, cases: tuple[str, ...]) -> Options:
-    selection = options.selection.model_copy(update={"only": cases, "shard": None})
-    return options.model_copy(update={"selection": selection})
 
 
 def starts_in(job: Path) -> list[Path]:
@@ -105,4 +94,4 @@ def results_in(job: Path) -> list[tuple[Run, list[Result]]]:
 
 
 def _killed(result: Result) -> bool:
-    return result.status is Status.CRASH and any(words in result.reason for words in KILLED)
+    return result.status is Status.CRASH and result.exit_code in KILLED

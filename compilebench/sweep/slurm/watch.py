@@ -11,7 +11,7 @@ from compilebench.records.options import Cluster, Options
 from compilebench.runs import folder, merging
 from compilebench.runs.folder import Run
 from compilebench.runs.spreadsheets import export
-from compilebench.sweep.slurm.job import Assignment, ending_in, narrowed, results_in, starts_in
+from compilebench.sweep.slurm.job import Assignment, ending_in, results_in, starts_in
 from compilebench.sweep.slurm.queue import ENDED, IMPOSSIBLE, Queue, SlurmError
 from compilebench.views import terminal
 
@@ -79,7 +79,7 @@ class Watch:
         shard.folder = (self.run.path / JOBS / f"job-{last + 1}").resolve()
         assignment = Assignment(
             shard.folder,
-            narrowed(self._options, left),
+            self._options.narrowed(left),
             manifest.directory,
             manifest.sources,
             merging.software(manifest.environment),

@@ -1,14 +1,11 @@
 """From the text after --backend to something that torch.compile takes."""
 
-import inspect
 from collections.abc import Callable
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from compilebench.errors import UserError, unknown
 from compilebench.records.case import EXPORT_BACKENDS
-from compilebench.records.target import Target
 from compilebench.text import describe
 from compilebench.worker import internals, loading
 from compilebench.worker.compile.export import Exporter
@@ -42,15 +39,9 @@ def is_torchs(text: str) -> bool:
     return getattr(internals.registered_backend(text), "__module__", "").startswith("torch.")
 
 
-def uses_inductor(text: str) -> bool:
-    """Whether Inductor's one-off costs should be paid before this backend's compiles are timed."""
+def uses_inductor(text: str) -> bool | None:
+    """None for a backend that is not torch's own, because only calling it would show."""
     backend = resolve(text)
     if isinstance(backend, Exporter):
         return backend.ahead_of_time
-    if is_torchs(text):
-        return text == "inductor"
-    if isinstance(backend, str):
-        backend = internals.registered_backend(text)
-    target = Target.parse(text)
-    file = target.path if target else getattr(inspect.getmodule(backend), "__file__", None)
-    return bool(file and b"inductor" in Path(file).read_bytes())
+    return text == "inductor" if is_torchs(text) else None

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 import time
 import traceback
@@ -17,7 +18,7 @@ from compilebench.system import machine
 from compilebench.text import describe
 from compilebench.worker import internals, self_test
 from compilebench.worker.compile.compilation import Compilation
-from compilebench.worker.internals import dynamo
+from compilebench.worker.internals import dynamo, inductor_use
 
 INSTALL_COMPILER = "Install one (Debian and Ubuntu: apt install g++), or set CXX to one that works."
 INSTALL_HEADERS = "Install Python's headers (Debian and Ubuntu: apt install python3-dev)."
@@ -65,19 +66,15 @@ def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> 
                 # The transpose has Inductor load the parts of SymPy that simplify strides.
                 compilation.compile(lambda x: x.atan() * 0.37 + x.T)(torch.ones(3, 3, device=device))
     except Exception as error:
-        details = "".join(traceback.format_exception(error))
-        fix = (
-            INSTALL_HEADERS
-            if "Python.h" in details
-            else f"It needs a working C++ compiler. {INSTALL_COMPILER}"
-        )
-        cause = next((line for line in details.splitlines() if "error:" in line and "Error:" not in line), "")
-        fix = fix if "Compile" in details else "The fault is in this torch, not in any model."
-        raise UserError(
-            f"Inductor cannot compile a one-line function: {cause or describe(error)}\n{fix}"
-        ) from None
-    return (
-        broken
-        if not compilation.graph_runs or compilation.saw_phases("codegen", "build")
-        else broken | {Hook.PHASES}
-    )
+        lines = "".join(traceback.format_exception(error)).splitlines()
+        quoted = next((line for line in lines if "error:" in line and "Error:" not in line), describe(error))
+        raise UserError(f"Inductor cannot compile a one-line function: {quoted}\n{_fix(error)}") from None
+    reports_phases = not compilation.graph_runs or compilation.saw_phases("codegen", "build")
+    return broken if reports_phases else broken | {Hook.PHASES}
+
+
+def _fix(error: Exception) -> str:
+    if not inductor_use.is_build_error(error) and compiler_version():
+        return "The fault is in this torch, not in any model."
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return f"It needs a working C++ compiler. {INSTALL_COMPILER}" if has_headers else INSTALL_HEADERS

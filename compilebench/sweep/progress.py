@@ -1,10 +1,10 @@
 """What the user sees while a sweep runs."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console
+from rich.text import Text
 from tqdm import tqdm
 
 from compilebench.records.environment import Environment
@@ -17,11 +17,10 @@ BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} so far, about {remaining} left
 NEARLY = 0.95  # the most of its expected cost that a running case is credited with
 
 
-class Progress:
+class SweepProgress:
     """The bar counts expected seconds, not cases, so that its estimate holds when long cases go first."""
 
-    def __init__(self, out: Console, surveyed: Callable[[Environment], None] = lambda _: None) -> None:
-        self._surveyed = surveyed
+    def __init__(self, out: Console) -> None:
         self.run: Run | None = None
         self._out = out
         self._bar: tqdm[Any] | None = None
@@ -30,27 +29,23 @@ class Progress:
         self._done_cost = 0.0
         self._done_seconds = 0.0
 
-    def surveyed(self, environment: Environment) -> None:
-        terminal.say(self._out, terminal.torch_line(environment))
-        terminal.say(self._out, terminal.machine_line(environment))
-        self._surveyed(environment)
+    def say(self, text: str | Text) -> None:
+        with tqdm.external_write_mode(sys.stdout):
+            terminal.say(self._out, text)
 
-    def preparing_toolchain(self) -> None:
-        terminal.say(self._out, "Preparing Inductor's toolchain, once for the sweep")
-
-    def warned(self, text: str) -> None:
-        terminal.say(self._out, f"Warning: {text}.")
+    def describe(self, environment: Environment) -> None:
+        self.say(f"{terminal.torch_line(environment)}\n{terminal.machine_line(environment)}")
 
     def started(self, run: Run, todo: list[Planned]) -> None:
         self.run = run
         self._costs = {item.case.id: item.cost_s for item in todo}
-        terminal.say(self._out, f"Running {len(todo)} of {len(run.manifest.cases)} cases into {run.path}")
+        self.say(f"Running {len(todo)} of {len(run.manifest.cases)} cases into {run.path}")
         total = sum(self._costs.values())
         self._bar = tqdm(
             total=total, bar_format=BAR, disable=None, leave=False, smoothing=0, dynamic_ncols=True
         )
 
-    def progressed(self, active_s: dict[str, float]) -> None:
+    def advance(self, active_s: dict[str, float]) -> None:
         assert self._bar is not None
         pace = self._done_cost / self._done_seconds if self._done_seconds else 1.0
         running = sum(min(seconds * pace, NEARLY * self._costs[case]) for case, seconds in active_s.items())
@@ -62,8 +57,7 @@ class Progress:
         self._done += 1
         self._done_cost += self._costs[result.case.id]
         self._done_seconds += result.elapsed_s or 0
-        with tqdm.external_write_mode(sys.stdout):
-            terminal.say(self._out, terminal.case_line(result, self.run))
+        self.say(terminal.case_line(result, self.run))
 
     def close(self) -> None:
         if self._bar is not None:

@@ -1,0 +1,35 @@
+"""What --dry-run prints."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from compilebench.records.environment import Environment
+from compilebench.sweep.progress import SweepProgress
+from compilebench.sweep.request import Request
+from compilebench.sweep.session import start_up
+
+START_UP_S = 10
+UNTIMED_SHARE = 0.5  # of a case's cost, with unity builds and no timing
+
+
+def print_plan(request: Request, progress: SweepProgress, inspect: Callable[[Environment], None]) -> None:
+    settings = request.options.settings
+    with start_up(request) as session:
+        progress.describe(session.environment)
+        inspect(session.environment)
+        planned, _ = session.plan()
+    share = UNTIMED_SHARE if settings.accuracy and not settings.stock_build else 1
+    lines = [
+        f"skip    {item.case.id}: {item.skip}"
+        if item.skip
+        else f"{item.cost_s * share:5.0f} s {item.case.id}"
+        for item in planned
+    ]
+    progress.say("\n".join(lines))
+    costs = [item.cost_s * share for item in planned if not item.skip]
+    slots = session.limits(settings).cores if session.environment.device == "cpu" else 1
+    total = timedelta(seconds=round(START_UP_S + max(sum(costs) / slots, *costs, 0)))
+    progress.say(
+        f"{len(costs)} to run and {len(planned) - len(costs)} skipped: about {total}, {slots} at a time."
+        " The estimate is from catalog costs, measured under --fast on two cores."
+    )

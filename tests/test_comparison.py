@@ -8,10 +8,10 @@ from records import call, result, run_in_memory, timed, too_slow, write_run
 
 from compilebench.analysis.changes import Change, Thresholds
 from compilebench.analysis.comparison import compare
-from compilebench.analysis.significance import Error, margin
 from compilebench.cli.compare import compare as command
 from compilebench.errors import UserError
 from compilebench.records.result import Fingerprint, Mismatch
+from compilebench.records.stats import Error, margin
 from compilebench.runs.rows import Metric
 from compilebench.runs.run_table import table_of
 from compilebench.text import one_line
@@ -285,3 +285,8 @@ def test_a_run_compares_with_a_csv_only_in_what_both_measure_alike(tmp_path):
     code, output = call(command, next(run.glob("*_performance.csv")), run)
     assert code == 0
     assert "(+0.0%) over 1" in output and "compile time     no case compares" in output
+
+
+def test_a_csv_does_not_say_how_a_case_failed(tmp_path):
+    run = write_run(tmp_path / "run", [result("a", "crash")])
+    assert "1 unchanged" in call(command, next(run.glob("*_performance.csv")), run)[1]

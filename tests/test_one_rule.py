@@ -122,7 +122,7 @@ def test_an_axis_keeps_figures_apart_only_if_it_is_declared_to(tmp_path, name, a
         next(iter(run_table.read(write_run(tmp_path / side, [result("m", axes=given)])).rows.values()))
         for side, given in (("old", {"batch_size": 2}), ("new", {"batch_size": 2, name: other}))
     )
-    assert list(obstacles(old, new)) == [name.replace("_", " ")] * axis.changes_work
+    assert list(obstacles(old, new)) == [name.replace("_", " ")] * (axis.affects in ("speed", "workload"))
 
 
 WORDS = st.text("ab/.:_-", min_size=1, max_size=8)

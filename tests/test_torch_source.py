@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import invoke
-from test_expected import call, result, write_run
+from records import call, result, write_run
 
 from compilebench.cli.merge import merge
 from compilebench.errors import UserError

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from compilebench.analysis.known_failures import fails_otherwise
 from compilebench.analysis.pairing import Pair
-from compilebench.analysis.significance import margin
 from compilebench.records.result import Status
+from compilebench.records.stats import margin
 from compilebench.runs.rows import FAILED, Figure, Metric, Row
 
 # These have one sample each, so only the size of a change is tested: as a fraction, and in seconds or MB.
@@ -194,7 +194,8 @@ def _output_changed(old: tuple[float, ...], new: tuple[float, ...]) -> bool:
 
 
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, tuple[object, object]]:
-    return {name: (value, new[name]) for name, value in old.items() if new.get(name, value) != value}
+    both = {name: (value, new.get(name)) for name, value in old.items()}
+    return {name: values for name, values in both.items() if None not in values and values[0] != values[1]}
 
 
 def _shift(old: Figure | None, new: Figure | None) -> float | None:

@@ -14,9 +14,8 @@ from compilebench.analysis.changes import (
 )
 from compilebench.analysis.coverage import Coverage
 from compilebench.analysis.pairing import pair
-from compilebench.analysis.significance import margin
 from compilebench.analysis.summary import Mean
-from compilebench.records.stats import Error
+from compilebench.records.stats import Error, margin
 from compilebench.runs.rows import Figure, Metric, Row
 from compilebench.runs.run_table import RunTable
 

@@ -2,7 +2,7 @@
 
 from compilebench.records import failures
 from compilebench.records.result import Mismatch, Status
-from compilebench.runs.rows import Row
+from compilebench.runs.rows import FAILED, Row
 
 ERROR_FACTOR = 4  # a smaller move may be eager's own rounding, which the error is measured against
 # Where a case timed out or ran out of memory, and which attempt of a flaky one failed, is a matter of chance.
@@ -12,7 +12,7 @@ TOLD_BY_REASON = (*failures.RAISED, Status.CRASH, Status.NOT_COMPILED)
 def fails_otherwise(old: Row, new: Row, same_inputs: bool) -> bool:
     """The size of an error compares only on the same inputs."""
     if old.status != new.status:
-        return True
+        return FAILED not in (old.status, new.status)
     if new.status in TOLD_BY_REASON:
         return not failures.reads_alike(old.reason, new.reason)
     if new.status != Status.FAIL_ACCURACY:

@@ -5,9 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from compilebench.analysis.significance import margin
 from compilebench.records.result import Result
-from compilebench.records.stats import Error, trimmed_mean
+from compilebench.records.stats import Error, margin, trimmed_mean
 
 
 class Latency(NamedTuple):

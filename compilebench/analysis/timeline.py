@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 
@@ -170,7 +170,7 @@ def _steps(
                 yield (night, name), (KINDS[figure.change], text)
 
 
-def _level(series: Sequence[tuple[int, Row]]) -> Row:
+def _level(series: Series) -> Row:
     """The first of the rows, with the median of each figure over all of them."""
     fields = [field for field in (*FIELDS.values(), "speedup_error") if field in Row._fields]
     measured = {field: [value for _, row in series if (value := getattr(row, field))] for field in fields}

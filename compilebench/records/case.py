@@ -18,6 +18,14 @@ from compilebench.records.base import Record
 Mode = Literal["inference", "training"]
 Dtype = Literal["native", "float32", "bfloat16", "float16", "amp-bfloat16", "amp-float16"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+# What differs between two values of an axis, which decides what two cases can share and compare.
+Effect = Literal[
+    "compiler",  # only how the model is compiled, so the cases share one eager run
+    "execution",  # how eager runs too, but figures and outputs can still be compared
+    "numerics",  # eager's output, so only figures can be compared
+    "speed",  # the resources that the model has, so only outputs can be compared
+    "workload",  # the model or its inputs, so neither can be compared
+]
 
 USER_SUITE = "user"
 AOT_INDUCTOR = "aot_inductor"
@@ -39,9 +47,7 @@ class Axis:
     switch: Any = None  # set for a flag without a value: the value that it selects
     opposite: str = ""  # the flag that selects a switch's default. Both flags give both values
     in_id: Literal["always", "when set", "when multiplied", "never"] = "when set"
-    shapes_compiler: bool = False  # it leaves the model and its eager run as they are
-    changes_work: bool = False  # the figures of two cases that differ in it cannot be compared
-    changes_output: bool = False  # nor can eager's outputs, which differ by more than rounding
+    affects: Effect = "execution"
 
 
 def _switch(flag: str, text: str, opposite: str = "", **traits: Any) -> Axis:
@@ -66,8 +72,7 @@ class Case(Record):
             "Shrink a transformers model to at most this, like layers2-width512-vocab8192-seq64.",
             "SIZES",
             in_id="never",  # it has a place of its own, after the name
-            changes_work=True,
-            changes_output=True,
+            affects="workload",
         ),
     ] = ""
     backend: Annotated[
@@ -77,7 +82,7 @@ class Case(Record):
             "A name (inductor, the default; export; aot_inductor), package.module:name or file.py:name.",
             "BACKEND",
             in_id="always",
-            shapes_compiler=True,
+            affects="compiler",
         ),
     ] = "inductor"
     mode: Annotated[
@@ -88,8 +93,7 @@ class Case(Record):
             switch="training",
             opposite="--inference",
             in_id="always",
-            changes_work=True,
-            changes_output=True,
+            affects="workload",
         ),
     ] = "inference"
     dtype: Annotated[
@@ -99,7 +103,7 @@ class Case(Record):
             "Cast the model and its inputs, or run it under autocast. Default: native, as it was built.",
             choices=(*get_args(Dtype), AMP),
             in_id="always",
-            changes_output=True,
+            affects="numerics",
         ),
     ] = "native"
     device: Annotated[
@@ -110,8 +114,7 @@ class Case(Record):
             "DEVICE",
             "-d",
             in_id="always",
-            changes_work=True,
-            changes_output=True,
+            affects="workload",
         ),
     ] = "cpu"
     dynamic: Annotated[
@@ -120,7 +123,7 @@ class Case(Record):
             "--dynamic",
             "Also call at other batch sizes and sequence lengths.",
             "--static",
-            changes_output=True,
+            affects="numerics",
         ),
     ] = False
     dynamic_batch_only: Annotated[
@@ -128,34 +131,29 @@ class Case(Record):
     ] = False
     pretrained: Annotated[
         bool,
-        _switch(
-            "--pretrained",
-            "Download real weights for a suite's models.",
-            changes_work=True,
-            changes_output=True,
-        ),
+        _switch("--pretrained", "Download real weights for a suite's models.", affects="workload"),
     ] = False
     channels_last: Annotated[bool, _switch("--channels-last", "Lay 4-D weights and inputs out as NHWC.")] = (
         False
     )
     compile_mode: Annotated[
         CompileMode,
-        Axis("--compile-mode", "torch.compile's mode.", choices=get_args(CompileMode), shapes_compiler=True),
+        Axis("--compile-mode", "torch.compile's mode.", choices=get_args(CompileMode), affects="compiler"),
     ] = "default"
-    fullgraph: Annotated[bool, _switch("--fullgraph", "A graph break is an error.", shapes_compiler=True)] = (
+    fullgraph: Annotated[bool, _switch("--fullgraph", "A graph break is an error.", affects="compiler")] = (
         False
     )
     freezing: Annotated[
-        bool, _switch("--freezing", "Inductor treats weights as constants.", shapes_compiler=True)
+        bool, _switch("--freezing", "Inductor treats weights as constants.", affects="compiler")
     ] = False
     cpp_wrapper: Annotated[
-        bool, _switch("--cpp-wrapper", "Inductor calls its kernels from C++.", shapes_compiler=True)
+        bool, _switch("--cpp-wrapper", "Inductor calls its kernels from C++.", affects="compiler")
     ] = False
     compiled_autograd: Annotated[
-        bool, _switch("--compiled-autograd", "Compile the whole backward pass.", shapes_compiler=True)
+        bool, _switch("--compiled-autograd", "Compile the whole backward pass.", affects="compiler")
     ] = False
     config: Annotated[  # shell words, one an option
-        str, Axis("--config", "Set an Inductor or Dynamo option.", "KEY=VALUE", "-c", shapes_compiler=True)
+        str, Axis("--config", "Set an Inductor or Dynamo option.", "KEY=VALUE", "-c", affects="compiler")
     ] = ""
     ddp: Annotated[
         PositiveInt | None,
@@ -163,9 +161,7 @@ class Case(Record):
     ] = None
     batch_size: Annotated[
         PositiveInt | None,
-        _number(
-            "--batch-size", "Default: the model's own.", (1, 2**24), changes_work=True, changes_output=True
-        ),
+        _number("--batch-size", "Default: the model's own.", (1, 2**24), affects="workload"),
     ] = None
     threads: Annotated[
         PositiveInt | None,
@@ -174,18 +170,12 @@ class Case(Record):
             "Threads that a model runs on. Default: the cores available.",
             (1, 4096),
             short="-t",
-            changes_work=True,
+            affects="speed",
         ),
     ] = None
     seed: Annotated[
         int,
-        _number(
-            "--seed",
-            "Seeds weights and inputs. Default: 0.",
-            (0, 2**31),
-            changes_work=True,
-            changes_output=True,
-        ),
+        _number("--seed", "Seeds weights and inputs. Default: 0.", (0, 2**31), affects="workload"),
     ] = 0
 
     @property
@@ -230,7 +220,7 @@ class Case(Record):
     def eager_side(self) -> str:
         """The same for cases that differ only in how they are compiled."""
         return self.model_dump_json(
-            exclude={"as_written", *(name for name, axis in axes() if axis.shapes_compiler)}
+            exclude={"as_written", *(name for name, axis in axes() if axis.affects == "compiler")}
         )
 
     def label(self, name: str) -> str:

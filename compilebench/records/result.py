@@ -1,4 +1,4 @@
-"""What became of a case. Raw samples are stored; statistics are derived on reading."""
+"""The result of a case. Raw samples are stored, and statistics are derived from them on reading."""
 
 import statistics
 from enum import StrEnum
@@ -22,9 +22,6 @@ class Skip(StrEnum):
 
     def reason(self, why: str) -> str:
         return why if self is Skip.UNAVAILABLE else f"{self}: {why}"
-
-
-NOT_FAST, NOT_APPLICABLE = Skip.NOT_FAST, Skip.NOT_APPLICABLE
 
 
 class Status(StrEnum):
@@ -66,7 +63,7 @@ class CompileTime(Record):
 
 
 class Capture(Record):
-    """What Dynamo made of the model."""
+    """Dynamo's counts of graphs, graph breaks and recompiles."""
 
     graphs: int
     calls_captured: int
@@ -113,7 +110,7 @@ class Work(Record):
 
 
 class Fingerprint(Record):
-    """Eager's first output, boiled down to a few numbers that move when it does."""
+    """Eager's first output, reduced to a few numbers that change when it does."""
 
     projections: tuple[float, ...]  # onto fixed random directions
     noise: float  # how far rounding alone may move each of them

@@ -1,4 +1,4 @@
-"""The speedup and its interval, from paired samples."""
+"""The speedup and its interval from paired samples, and how far it moves between runs by chance."""
 
 import math
 import statistics
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 TRIMMED = 0.2  # of the pairs, at each end
 NOISY = 0.05  # an interval that reaches further than this from the speedup is flagged
+FALSE_ALARMS = 0.01  # at most the chance that a comparison of identical runs calls any case slower
+BETWEEN_RUNS = 0.015  # the standard deviation of a speedup from run to run, which no run's samples show
 MANY = 1e6  # degrees of freedom, where an error is taken as known
 
 
@@ -68,3 +70,13 @@ def estimate_speedup(eager: Sequence[float], compiled: Sequence[float]) -> Speed
         compiled_s=level * math.exp(-centre / 2),
         error=error,
     )
+
+
+def margin(errors: Sequence[Error], tests: int = 1) -> float:
+    """The smallest significant change of a log speedup: Welch's test, with Bonferroni's correction."""
+    from scipy.special import stdtrit  # slow to import, and most commands never need it
+
+    variance = 2 * BETWEEN_RUNS**2 + sum(error.size**2 for error in errors)
+    doubt = sum(error.size**4 / error.freedom for error in errors)
+    freedom = min(variance**2 / doubt, MANY) if doubt else MANY
+    return float(stdtrit(freedom, 1 - FALSE_ALARMS / tests)) * math.sqrt(variance)

@@ -8,7 +8,6 @@ import math
 import operator
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -67,9 +66,8 @@ class Group(NamedTuple):
         return " ".join(self)
 
 
-@dataclass(frozen=True)
-class Conditions:
-    """What two rows must have in common to be compared. A condition that is not known is absent."""
+class Conditions(NamedTuple):
+    """What two rows must have in common to be compared. A condition that is not known is None or absent."""
 
     work: dict[str, object]  # for their figures
     inputs: dict[str, object]  # for eager's outputs, and the sizes of errors
@@ -160,7 +158,7 @@ def row_of_columns(cells: Mapping[str, Any], case: Case, manifest: Manifest) -> 
         cells["dtype"],
         (cells["batch_size"], cells["params"], cells["tokens"]),
         (environment.cpu, environment.accelerator),
-        manifest.sources.get(case.name),
+        manifest.sources.get(case.name, ""),
     )
     return Row(
         key=key,
@@ -197,22 +195,21 @@ def _positive(cell: str | float | None) -> float | None:
 
 @functools.cache
 def _circumstances(
-    case: Case, dtype: str, sizes: tuple[Any, ...], hardware: tuple[str | None, ...], source: str | None
+    case: Case, dtype: str, sizes: tuple[Any, ...], hardware: tuple[str | None, ...], source: str
 ) -> tuple[Group, Conditions]:
     """The axes' declarations say which of them are conditions. Each counts with the value that ran."""
     batch_size, params, tokens = (int(size) if size else None for size in sizes)
-    ran = vars(case) | {"dtype": dtype, "batch_size": batch_size, "device": case.device.partition(":")[0]}
+    ran = {name: "" if value is None else value for name, value in case}
+    ran |= {"dtype": dtype, "batch_size": batch_size, "device": case.device.partition(":")[0]}
     model = {"parameter count": params, "token count": tokens, "checkout": case.source_dir}
-    work = {name.replace("_", " "): ran[name] for name, axis in axes() if axis.changes_work} | model
-    inputs = {name.replace("_", " "): ran[name] for name, axis in axes() if axis.changes_output} | model
-    for name, size in (("batch size", batch_size), ("parameter count", params), ("token count", tokens)):
-        if size is None:
-            del work[name], inputs[name]
-    backend, *rest = case.configuration
-    conditions = Conditions(
-        work | {"hardware": " with ".join(filter(None, hardware))}, inputs | {"source": source}
+    work, inputs = (
+        {name.replace("_", " "): ran[name] for name, axis in axes() if axis.affects in ("workload", effect)}
+        for effect in ("speed", "numerics")
     )
-    return Group(case.suite, backend, "/".join(rest)), conditions
+    work |= model | {"hardware": " with ".join(filter(None, hardware))}
+    inputs |= model | {"model file": source}
+    backend, *rest = case.configuration
+    return Group(case.suite, backend, "/".join(rest)), Conditions(work, inputs)
 
 
 @functools.cache

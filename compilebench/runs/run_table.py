@@ -72,11 +72,8 @@ def _performance(name: str, line: Line) -> Row:
         None if untimed else line.number("abs_latency"),
         line.number("compilation_latency"),
     )
-    known = {
-        "batch size": line.count("batch_size"),
-        "device": line.cells.get("dev", "").lower().partition(":")[0],
-    }
-    conditions = Conditions({name: value for name, value in known.items() if value}, {})
+    device = line.cells.get("dev", "").lower().partition(":")[0]
+    conditions = Conditions({"batch size": line.count("batch_size") or None, "device": device or None}, {})
     if not speedup:
         return Row(name, FAILED, conditions=conditions)
     return Row(

@@ -1,5 +1,6 @@
 """Reads CSV files as people save and type them, or refuses them with the file, the line and the cause."""
 
+import contextlib
 import csv
 import io
 import re
@@ -98,12 +99,19 @@ def read_table(path: Path, *layouts: Sequence[str], header_optional: bool = Fals
     """Each layout lists the columns of one kind of file. A file without a header has the first layout."""
     content = _text(path)
     physical = io.StringIO(content).readlines()
-    if found := _find_header(content, layouts):
+    headers = (
+        (start, delimiter, layout)
+        for start, delimiter, cells in _splits(content, DELIMITERS)
+        for layout in layouts
+        if set(map(word, cells)).issuperset(layout)
+    )
+    if found := next(headers, None):
         start, delimiter, layout = found
         (_, header), *records = _records(path, physical, start, delimiter)
     elif header_optional:
         layout, header = layouts[0], list(layouts[0])
-        start, delimiter = _find_first_row(content, len(layout))
+        splits = _splits(content, DELIMITERS[::-1])  # the comma is last, since it may be a decimal mark
+        start, delimiter, _ = next((s for s in splits if sum(map(bool, s[2])) >= len(layout)), (0, ",", []))
         records = list(_records(path, physical, start, delimiter))
     else:
         wanted = ", or ".join(" and ".join(layout) for layout in layouts)
@@ -113,8 +121,8 @@ def read_table(path: Path, *layouts: Sequence[str], header_optional: bool = Fals
     if repeated := [column for column, times in Counter(columns).items() if times > 1]:
         raise _error(path, start + 1, f"the column {repeated[0]} is there twice.")
     title = "".join(physical[:start])
-    for above, text in _rows(title):
-        cells = dict(zip(columns, _split(text, delimiter), strict=False))
+    for above, _, row in _splits(title, delimiter):
+        cells = dict(zip(columns, row, strict=False))
         if len(cells) >= min(3, len(columns)) and all(cells.get(column) for column in layout):
             raise _error(
                 path, above + 1, f"this looks like a row, but the header is below it, on line {start + 1}."
@@ -147,36 +155,15 @@ def _text(path: Path) -> str:
     return text
 
 
-def _rows(content: str) -> Iterator[tuple[int, str]]:
-    """The text of each, with the number of lines above it."""
+def _splits(content: str, delimiters: str) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row as each delimiter would split it, with the number of lines above it."""
     above = 0
     for match in ROW.finditer(content):
-        yield above, match[0]
+        for delimiter in delimiters:
+            with contextlib.suppress(csv.Error):
+                cells = next(csv.reader([match[0]], delimiter=delimiter, skipinitialspace=True))
+                yield above, delimiter, [cell.strip() for cell in cells]
         above += match[0].count("\n")
-
-
-def _find_header(content: str, layouts: Sequence[Sequence[str]]) -> tuple[int, str, Sequence[str]] | None:
-    for index, text in _rows(content):
-        for delimiter in DELIMITERS:
-            words = set(map(word, _split(text, delimiter)))
-            if layout := next((layout for layout in layouts if words.issuperset(layout)), None):
-                return index, delimiter, layout
-    return None
-
-
-def _find_first_row(content: str, width: int) -> tuple[int, str]:
-    for index, text in _rows(content):
-        for delimiter in reversed(DELIMITERS):  # a comma may be a decimal mark
-            if sum(map(bool, _split(text, delimiter))) >= width:
-                return index, delimiter
-    return 0, ","
-
-
-def _split(text: str, delimiter: str) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-    except csv.Error:
-        return []
 
 
 def _records(path: Path, physical: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -90,16 +90,9 @@ def _compilation(result: Result) -> Cells:
 
 
 def _counters(result: Result) -> Cells:
+    """Most have the same name in `Capture`."""
     if not (capture := result.capture):
         return dict.fromkeys(COUNTERS)
     unique = len(capture.break_reasons) if capture.unique_breaks is None else capture.unique_breaks
-    return {
-        "calls_captured": capture.calls_captured,
-        "unique_graphs": capture.graphs,
-        "fallbacks_to_eager": capture.fallbacks_to_eager,
-        "graph_breaks": capture.graph_breaks,
-        "unique_graph_breaks": unique,
-        "autograd_captures": capture.autograd_captures,
-        "autograd_compiles": capture.autograd_compiles,
-        "cudagraph_skips": capture.cudagraph_skips,
-    }
+    renamed = {"unique_graphs": capture.graphs, "unique_graph_breaks": unique}
+    return {column: renamed[column] if column in renamed else getattr(capture, column) for column in COUNTERS}

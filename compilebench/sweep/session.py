@@ -95,7 +95,9 @@ class Session:
 
     def _may_use_inductor(self, case: Case) -> bool:
         """False only if the backend compiles and runs a tiny model, with these options, without Inductor."""
-        options = case.model_dump(include={"mode", *(name for name, axis in axes() if axis.shapes_compiler)})
+        options = case.model_dump(
+            include={"mode", *(name for name, axis in axes() if axis.affects == "compiler")}
+        )
         tiny = Case(suite=USER_SUITE, name=TINY_MODEL.build, device=self._local_device, **options)
         limits = replace(self.limits(self.request.options.settings), timeout_s=TINY_MODEL_TIMEOUT_S)
         folder, memory = Path(tempfile.mkdtemp(dir=self.server.scratch)), limits.worker_memory_bytes

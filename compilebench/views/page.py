@@ -29,7 +29,7 @@ def page(history: History) -> str:
     night, cases, run = history.nights[-1], worst_first(history), history.newest
     times = [result.compile_time for result in run.finished.values() if result.compile_time]
     many = len(history.nights) > 1
-    found = events(history)
+    found, number = events(history), {case: number for number, case in enumerate(history.by_case)}
     return _template().render(
         history=history,
         night=night,
@@ -38,7 +38,7 @@ def page(history: History) -> str:
         run=run,
         environment=run.manifest.environment,
         cases=[(row, result, columns(result, run.manifest)) for row, result in cases],
-        number={case: number for number, case in enumerate(history.by_case)},
+        number=number,
         timed=bool(times) or any(result.timing for _, result in cases),
         conditions=compile_conditions(*times),
         phases=list(dict.fromkeys([*PHASES, *(phase for time in times for phase in time.phases)])),
@@ -46,7 +46,7 @@ def page(history: History) -> str:
         axis=_Axis(run.finished.values()),
         last_change={event.case: event for event in reversed(found)},
         eventful=_eventful_nights(history, found),
-        data=_chart_data(history, found) if many else None,
+        data=_chart_data(history, found, number) if many else None,
         plotly=_asset("plotly", "package_data/plotly.min.js") if many else None,
     )
 
@@ -78,8 +78,7 @@ def _eventful_nights(history: History, found: list[Event]) -> list[dict[str, Any
     return eventful
 
 
-def _chart_data(history: History, found: list[Event]) -> dict[str, Any]:
-    number = {case: number for number, case in enumerate(history.by_case)}
+def _chart_data(history: History, found: list[Event], number: dict[str, int]) -> dict[str, Any]:
     lines = {field: trends.means(history, field) for field in CHARTED}
     statuses = [*Status, NOT_FINISHED]
     conditions: dict[str, int] = {}

@@ -116,8 +116,22 @@ def test_show_names_the_stage_that_decided(tmp_path):
     assert "decided by   noise" in call(show, run, "m")[1]
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("format-*")), ids=lambda path: path.name)
-def test_a_run_of_every_format_opens(path):
-    code, output = call(show, path)
-    assert not code
-    assert "1 of 2 passed, 1 fail_accuracy" in output
+@pytest.mark.parametrize(
+    ("name", "tally"),
+    [
+        ("format-1", "1 of 2 passed, 1 fail_accuracy"),
+        ("format-2", "2 of 3 passed, 1 fail_accuracy, 1 skipped"),
+    ],
+)
+def test_a_stored_run_of_each_format_opens(name, tally):
+    assert f"{tally}\n" in call(show, DATA / name)[1]
+
+
+def test_a_stored_table_of_format_2_reads_like_its_records(tmp_path):
+    archived = shutil.copytree(DATA / "format-2", tmp_path / "a", ignore=shutil.ignore_patterns("cases"))
+    history = read_history([archived, shutil.copytree(DATA / "format-2", tmp_path / "b")])
+    then, now = (night.rows.values() for night in history.nights)
+    assert [(row.status, row.skip, row.fingerprint, row.mismatch) for row in then] == [
+        (row.status, row.skip, row.fingerprint, row.mismatch) for row in now
+    ]
+    assert (history.warnings, events(history)) == ([], [])

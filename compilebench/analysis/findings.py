@@ -16,6 +16,8 @@ PASSING = (Status.PASS, UNCHECKED_PASS)
 
 
 class Match(StrEnum):
+    """How a result relates to its row in the file."""
+
     NEW_FAILURE = "new failure"
     VANISHED = "vanished"
     UNFINISHED = "not finished"

@@ -1,4 +1,4 @@
-"""Which configurations the samples leave as candidates for the fastest."""
+"""Finds the configurations that may be the fastest, as far as their samples can tell."""
 
 import math
 import statistics
@@ -18,16 +18,16 @@ class Latency(NamedTuple):
     eager_side: str
 
 
-def fastest(rows: Sequence[dict[str, Result]]) -> list[str]:
-    """Of the configurations that passed in every row, those that no other is surely faster than.
+def fastest(models: Sequence[dict[str, Result]]) -> list[str]:
+    """Of the configurations that passed on every model, those that no other is surely faster than.
 
-    A row is one model's results, by configuration. If none of those was timed throughout, the list is empty.
+    Each item is one model's results, by configuration. The list is empty if none was timed on every model.
     """
     passed = {
-        name: [row[name] for row in rows]
-        for first in rows[:1]
+        name: [model[name] for model in models]
+        for first in models[:1]
         for name in first
-        if all(row.get(name) for row in rows)
+        if all(model.get(name) for model in models)
     }
     timed = {
         name: list(map(_latency, results))
@@ -43,7 +43,7 @@ def fastest(rows: Sequence[dict[str, Result]]) -> list[str]:
 
 
 def _latency(result: Result) -> Latency:
-    """It is derived from the speedup, so it is no surer than that or than its own samples."""
+    """The latency is derived from the speedup, so its error is the larger of theirs."""
     assert result.timing
     speedup = result.timing.speedup
     return Latency(
@@ -60,6 +60,6 @@ def _beats(ours: list[Latency], theirs: list[Latency], tests: int) -> bool:
 
 
 def _lead(ours: Latency, theirs: Latency) -> float:
-    """Where eager is the same program on both sides, a lead that it shares is the machine's doing."""
+    """If both sides have the same eager run, a lead that eager shares is put down to the machine."""
     lead = theirs.per_item - ours.per_item
     return min(lead, ours.speedup - theirs.speedup) if ours.eager_side == theirs.eager_side else lead

@@ -1,4 +1,4 @@
-"""When two failures are the same one."""
+"""Decides whether two failures are the same one."""
 
 import re
 from collections.abc import Iterable
@@ -55,8 +55,8 @@ def grouped(results: Iterable[Result]) -> list[list[Result]]:
     for index, result in enumerate(results):
         if result.status.is_failure:
             text = _general(result.reason)
-            is_telling = result.status in RAISED and len(text.split()) > 1 and not _is_cut(result.reason)
-            groups.setdefault((result.status, text) if is_telling else index, []).append(result)
+            is_specific = result.status in RAISED and len(text.split()) > 1 and not _is_cut(result.reason)
+            groups.setdefault((result.status, text) if is_specific else index, []).append(result)
     return list(groups.values())
 
 

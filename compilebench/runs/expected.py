@@ -1,7 +1,5 @@
 """Reads and writes expected files: ours, keyed by case, and upstream's, keyed by a model's name."""
 
-import csv
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +12,7 @@ from compilebench.runs import folder, migration
 from compilebench.runs.folder import Run
 from compilebench.runs.rows import Row
 from compilebench.runs.run_table import RunTable
-from compilebench.runs.spreadsheets import guarded
+from compilebench.runs.spreadsheets import csv_lines, guarded
 from compilebench.runs.tables import Line, Table, read_table, word
 from compilebench.runs.upstream import accuracy_row, filled
 from compilebench.system.files import write_atomically
@@ -71,18 +69,16 @@ def write(expected: Expected, rows: dict[str, Row]) -> None:
     table = expected.table
     key, status = table.layout
     headings = table.headings | {"graph_breaks": table.headings.get("graph_breaks", "graph_breaks")}
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=table.delimiter, lineterminator="\n")
-    writer.writerow(headings.values())
+    lines = [csv_lines([headings.values()], table.delimiter)]
     for name, row in sorted(rows.items(), key=lambda item: item[0]):
         cells = {**row.cells, key: name, status: row.status, "graph_breaks": row.graph_breaks}
         needs_filler = row.status not in COUNTED or row.cells.get("graph_breaks") == 0
         if expected.by_name and needs_filler:  # upstream's checker cannot read an empty cell
             cells["graph_breaks"] = row.graph_breaks or 0
-        text.write(UPSTREAM_GAP if expected.by_name else "")
-        writer.writerow(guarded(cells.get(column), ".6f") for column in headings)
+        lines.append(csv_lines([[guarded(cells.get(column), ".6f") for column in headings]], table.delimiter))
+    text = table.title + (UPSTREAM_GAP if expected.by_name else "").join(lines)
     try:
-        write_atomically(expected.path.resolve(), table.title + text.getvalue())
+        write_atomically(expected.path.resolve(), text)
     except OSError as error:
         raise UserError(f"cannot write {expected.path}: {error.strerror}. It is as it was.") from None
 

@@ -20,7 +20,7 @@ VERSIONS = ("compilebench", "torch_version", "torch_commit")
 
 
 def merge(runs: Sequence[Run], out: Path) -> Run:
-    """Writes into `out`, which the caller has claimed. The manifest comes last, so half a merge is no run."""
+    """Writes into `out`, which the caller has claimed. The manifest is last, so a cut merge is not a run."""
     merged = Run(out, _manifest(runs), {})
     for run in runs:
         _copy(run.finished.values(), run, merged)
@@ -73,7 +73,7 @@ def _copy(results: Iterable[Result], source: Run, target: Run) -> None:
 
 
 def _changed(manifest: Manifest, updates: dict[str, Any]) -> Manifest:
-    """Not model_copy, which would keep what the manifest has cached."""
+    """This avoids model_copy, which would keep what the manifest has cached."""
     return Manifest(**dict(manifest) | updates | {"format": folder.FORMAT})
 
 

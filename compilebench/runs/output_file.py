@@ -9,7 +9,7 @@ from pathlib import Path
 from compilebench.errors import UserError
 from compilebench.records.options import Options
 from compilebench.runs.folder import Run
-from compilebench.runs.spreadsheets import csv_text
+from compilebench.runs.spreadsheets import csv_lines, csv_text
 from compilebench.runs.upstream import filled, upstream_tables
 from compilebench.system.files import write_atomically
 
@@ -53,9 +53,7 @@ def write(path: Path, run: Run) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         earlier = _records(path.read_text(encoding="utf-8")) if adds and path.exists() else [header]
         replaced = [old for row in new for old in _superseded(row, earlier)] if selection.only else []
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([*(r for r in earlier if r not in replaced), *new])
-        write_atomically(path, text.getvalue())
+        write_atomically(path, csv_lines([*(old for old in earlier if old not in replaced), *new]))
     finally:
         os.close(lock)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterable
 
 from compilebench.runs.columns import Cells, columns
 from compilebench.runs.folder import Run
@@ -24,10 +25,12 @@ def export(run: Run) -> None:
 
 
 def csv_text(rows: list[Cells], floats: str) -> str:
+    return csv_lines([rows[0], *([guarded(value, floats) for value in row.values()] for row in rows)])
+
+
+def csv_lines(lines: Iterable[Iterable[object]], delimiter: str = ",") -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows([guarded(value, floats) for value in row.values()] for row in rows)
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(lines)
     return text.getvalue()
 
 

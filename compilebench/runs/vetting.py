@@ -10,7 +10,7 @@ from compilebench.runs.folder import MANIFEST, Run
 
 
 def require_contained(folder: Path) -> None:
-    """Or a file elsewhere would be written, deleted or copied through it."""
+    """Refuses links out of the folder, through which other files would be written, deleted or copied."""
     for parent, folders, files in os.walk(folder):
         for path in (Path(parent, name) for name in folders + files):
             if path.name.startswith("."):  # no such name is ever written, and submitit leaves such links
@@ -22,7 +22,7 @@ def require_contained(folder: Path) -> None:
 
 
 def require_valid_options(run: Run) -> None:
-    """Those that a command line could have given. Only their types were checked when they were read."""
+    """Refuses options that no command line could have given. Reading them checked only their types."""
     manifest, declared = run.manifest, dict(axes())
     try:
         for name, values in manifest.options.axes.items():

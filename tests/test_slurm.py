@@ -15,7 +15,6 @@ from compilebench.runs import folder
 from compilebench.sweep.slurm.job import ENDING, Ending
 from compilebench.sweep.slurm.queue import Queue, SlurmError
 from compilebench.sweep.slurm.watch import Shard, Watch
-from compilebench.views import terminal
 
 TOOL = TESTS.parent / "tools" / "slurm"
 SECRET = "hunter2-hunter2"
@@ -49,7 +48,7 @@ def follow(tmp_path, monkeypatch):
         run = folder.read(write_run(tmp_path / "run", [result(name, None) for name in "abc"]))
         (run.path / "slurm").mkdir()
         queue = ScriptedQueue(act)
-        watch = Watch(run, queue, Cluster(), Options(), terminal.console())
+        watch = Watch(run, queue, Cluster(), Options(), print)
         watch.follow([Shard("1/1", [case.id for case in run.manifest.cases])], None)
         return watch, [len(cases) for cases in queue.jobs]
 

@@ -1,9 +1,7 @@
 """What --dry-run prints."""
 
-from collections.abc import Callable
 from datetime import timedelta
 
-from compilebench.records.environment import Environment
 from compilebench.sweep.progress import SweepProgress
 from compilebench.sweep.request import Request
 from compilebench.sweep.session import start_up
@@ -12,11 +10,10 @@ START_UP_S = 10
 UNTIMED_SHARE = 0.5  # of a case's cost, with unity builds and no timing
 
 
-def print_plan(request: Request, progress: SweepProgress, inspect: Callable[[Environment], None]) -> None:
+def print_plan(request: Request, progress: SweepProgress) -> None:
     settings = request.options.settings
     with start_up(request) as session:
         progress.describe(session.environment)
-        inspect(session.environment)
         planned, _ = session.plan()
     share = UNTIMED_SHARE if settings.accuracy and not settings.stock_build else 1
     lines = [

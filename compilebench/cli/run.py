@@ -45,14 +45,14 @@ def run(**typed: Any) -> Exit:
     if given["output"]:
         output_file.verify(given["output"], options)
     request, console = Request.of(options, directory), terminal.console()
-    progress = SweepProgress(console)
 
     def say_changes(now: Environment) -> None:
         if earlier and (lines := manifests.changes_since(earlier.manifest, now, request)):
-            progress.say(f"Since {earlier.path}, these have changed:\n{lines}")
+            terminal.say(console, f"Since {earlier.path}, these have changed:\n{lines}")
 
+    progress = SweepProgress(console, say_changes)
     if given["dry_run"]:
-        print_plan(request, progress, say_changes)
+        print_plan(request, progress)
         return Exit.OK
 
     out = given["out"] or run_options.RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
@@ -60,9 +60,9 @@ def run(**typed: Any) -> Exit:
     permission.remember(options, directory)
     try:
         if cluster := run_options.cluster_from(given):
-            finished, own_fault = sweep_on_slurm(request, out, resume, cluster, console, say_changes)
+            finished, own_fault = sweep_on_slurm(request, out, resume, progress, cluster)
         else:
-            finished, own_fault = sweep(request, out, resume, progress, say_changes)
+            finished, own_fault = sweep(request, out, resume, progress)
         code = Exit.OWN_FAULT if own_fault else Exit.OK
     except KeyboardInterrupt:
         if not progress.run:

@@ -4,6 +4,7 @@ import mmap
 import struct
 import time
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Literal
 
@@ -79,7 +80,7 @@ class Measure:
     shared: Path | None = None  # for what other cases of the model need too
     traces: Path | None = None  # how the names of its profiles begin, in a folder outside the run's
     broken: frozenset[Hook] = frozenset()
-    watch_inductor: bool = False  # send `ReachedInductor` if the backend calls it
+    watch_inductor: bool = False  # send `REACHED_INDUCTOR` if the backend calls it
     probe: Probe | None = None
 
 
@@ -143,14 +144,9 @@ class Quiet:
     wanted: bool
 
 
-@dataclass(frozen=True)
-class UsedUnityBuild:
-    """A kernel that the case runs is not from the stock build."""
-
-
-@dataclass(frozen=True)
-class ReachedInductor:
-    """The backend has called Inductor."""
+class Event(Enum):
+    USED_UNITY_BUILD = auto()  # a kernel that the case runs is not from the stock build
+    REACHED_INDUCTOR = auto()  # the backend has called it
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def absorb(run: Run, source: Run, results: Sequence[Result]) -> Run:
     }
     if not any(result.attempts for result in run.finished.values()):
         updates |= {name: getattr(theirs, name) for name in ("environment", "imports_s", "toolchain")}
-    grown = Run(run.path, _changed(manifest, updates), run.finished)
+    grown = Run(run.path, changed_manifest(manifest, updates), run.finished)
     folder.create(grown.path, grown.manifest)
     _copy(results, source, grown)
     return grown
@@ -72,9 +72,10 @@ def _copy(results: Iterable[Result], source: Run, target: Run) -> None:
         target.add(result)
 
 
-def _changed(manifest: Manifest, updates: dict[str, Any]) -> Manifest:
+def changed_manifest(manifest: Manifest, updates: dict[str, Any]) -> Manifest:
     """This avoids model_copy, which would keep what the manifest has cached."""
-    return Manifest(**dict(manifest) | updates | {"format": folder.FORMAT})
+    fields = {name: getattr(manifest, name) for name in Manifest.model_fields}
+    return Manifest(**fields | updates | {"format": folder.FORMAT})
 
 
 def _manifest(runs: Sequence[Run]) -> Manifest:
@@ -100,7 +101,7 @@ def _manifest(runs: Sequence[Run]) -> Manifest:
             raise UserError(f"{run.path} was split from another plan: its catalog or its device differs.")
 
     cases = [case for run in runs for case in run.manifest.cases]
-    return _changed(
+    return changed_manifest(
         first,
         {
             "environment": model.manifest.environment,

@@ -83,9 +83,9 @@ class CaseProcess:
                         self.learned = facts
                     case protocol.Quiet(wanted):
                         self.wants_quiet = wanted
-                    case protocol.UsedUnityBuild():
+                    case protocol.Event.USED_UNITY_BUILD:
                         self._used_unity_build = True
-                    case protocol.ReachedInductor():
+                    case protocol.Event.REACHED_INDUCTOR:
                         self.reached_inductor = True
                     case protocol.Finished():
                         self.finished = message

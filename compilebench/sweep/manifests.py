@@ -11,7 +11,7 @@ from compilebench.records.options import changes
 from compilebench.records.result import Result
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
-from compilebench.runs.merging import software
+from compilebench.runs.merging import changed_manifest, software
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.request import Request
 from compilebench.sweep.session import Session
@@ -78,7 +78,8 @@ def resumed(
 
 
 def amended(run: Run, **fields: Any) -> Run:
-    manifest = Manifest(**dict(run.manifest) | fields)
+    """The manifest is written again only if one of these fields is different."""
+    manifest = changed_manifest(run.manifest, fields)
     if any(getattr(run.manifest, name) != value for name, value in fields.items()):
         folder.create(run.path, manifest)
     return Run(run.path, manifest, run.finished)

@@ -1,6 +1,7 @@
 """What the user sees while a sweep runs."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console
@@ -20,7 +21,9 @@ NEARLY = 0.95  # the most of its expected cost that a running case is credited w
 class SweepProgress:
     """The bar counts expected seconds, not cases, so that its estimate holds when long cases go first."""
 
-    def __init__(self, out: Console) -> None:
+    def __init__(self, out: Console, inspect: Callable[[Environment], None]) -> None:
+        """`inspect` sees the environment before anything is planned, and may refuse it."""
+        self._inspect = inspect
         self.run: Run | None = None
         self._out = out
         self._bar: tqdm[Any] | None = None
@@ -29,12 +32,15 @@ class SweepProgress:
         self._done_cost = 0.0
         self._done_seconds = 0.0
 
-    def say(self, text: str | Text) -> None:
+    def say(self, *parts: str | Text) -> None:
         with tqdm.external_write_mode(sys.stdout):
-            terminal.say(self._out, text)
+            terminal.say(self._out, *parts)
 
-    def describe(self, environment: Environment) -> None:
-        self.say(f"{terminal.torch_line(environment)}\n{terminal.machine_line(environment)}")
+    def describe(self, environment: Environment, is_local: bool = True) -> None:
+        self.say(terminal.torch_line(environment))
+        if is_local:
+            self.say(terminal.machine_line(environment))
+        self._inspect(environment)
 
     def started(self, run: Run, todo: list[Planned]) -> None:
         self.run = run

@@ -40,18 +40,12 @@ class ForkServer:
             self._connection.send(request)
             if channel:
                 send_handle(self._connection, channel.fileno(), self._process.pid)
-            if not self._connection.poll(SETUP_TIMEOUT_S):
-                raise UserError(
-                    f"importing torch, or the C++ compiler, hung for {SETUP_TIMEOUT_S} s. Check CXX."
-                )
-            answer = self._connection.recv()
+            hung = f"importing torch, or the C++ compiler, hung for {SETUP_TIMEOUT_S} s. Check CXX."
+            return _answer(self._connection, hung)
         except (EOFError, ConnectionError):
             raise ServerLostError(
                 f"the process that holds torch died.\n{tail(self.scratch / 'server.log')}"
             ) from None
-        if isinstance(answer, UserError):
-            raise answer
-        return answer
 
     def fork(self, task: protocol.Task, log: Path) -> tuple[int, Connection]:
         ours, theirs = Pipe()
@@ -69,20 +63,22 @@ class ForkServer:
         log = self.scratch / "task.log"
         pid, connection = self.fork(task, log)
         try:
-            if not connection.poll(SETUP_TIMEOUT_S):
-                raise UserError(f"{what} took more than {SETUP_TIMEOUT_S} s.")
-            answer = connection.recv()
+            return _answer(connection, f"{what} took more than {SETUP_TIMEOUT_S} s.")
         except EOFError:
             raise UserError(f"{what} killed the process.\n{tail(log)}") from None
         finally:
             self.end(pid)
-        if isinstance(answer, UserError):
-            raise answer
-        return answer
 
     def cpu_seconds(self) -> float:
         """Of the server and its finished children."""
         return sum(self._process.cpu_times()[:4])
+
+
+def _answer(connection: Connection, if_too_slow: str) -> Any:
+    answer = connection.recv() if connection.poll(SETUP_TIMEOUT_S) else UserError(if_too_slow)
+    if isinstance(answer, UserError):
+        raise answer
+    return answer
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """Takes each case of a sweep through its attempts, with the folders and the cache that each one needs."""
 
+import shutil
+from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 
@@ -13,9 +15,9 @@ from compilebench.sweep.kept_cache import ModelCache
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.relay import Relay
 from compilebench.sweep.scheduler import Scheduler
-from compilebench.sweep.scratch import Scratch
 from compilebench.sweep.session import Session, demand_of
 from compilebench.system import disk
+from compilebench.system.files import digest
 
 TRACES = "traces"  # their folder, within a case's private one
 
@@ -27,7 +29,8 @@ class Supervisor:
         self._kept_cache = kept_cache
         self._settings = session.request.options.settings
         self._limits = session.limits(self._settings)
-        self._scratch = Scratch(session.server.scratch, (planned.case for planned in todo))
+        # Cases with the same model and references share a folder. This counts those that have yet to end.
+        self._sharers = Counter(planned.case.eager_side for planned in todo)
         self._attempts: dict[str, Attempts] = {}
         self._caches: dict[str, ModelCache] = {}
         self._faulted: set[str] = set()
@@ -63,7 +66,12 @@ class Supervisor:
             is_empty = case.id in self._caches and self._caches[case.id].was_empty
             self._attempts[case.id] = Attempts(self._settings, is_empty)
         attempts = self._attempts[case.id]
-        folder = self._scratch.private(case, emptied=not attempts.is_warm)
+        folder, shared = self._folder(case.id), self._folder(case.eager_side)
+        if not attempts.is_warm:
+            shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(exist_ok=True)
+        if self._sharers[case.eager_side] > 1:
+            shared.mkdir(exist_ok=True)
         task = protocol.Measure(
             case,
             planned.entry,
@@ -73,11 +81,14 @@ class Supervisor:
             memory_limit=self._limits.worker_memory_bytes,
             unity_build=attempts.next.unity_build,
             is_warm_start=attempts.is_warm,
-            shared=self._scratch.shared(case),
+            shared=shared if shared.exists() else None,
             traces=folder / TRACES / self._run.traces(case).name,
         )
         disks = [disk.of_cache(self._kept_cache)] if self._kept_cache else []
         return self._session.start(task, self._run.log(case), *disks)
+
+    def _folder(self, key: str) -> Path:
+        return self._session.server.scratch / digest(key.encode())[:16]
 
     def _kept_folder(self, case: Case, which: Cache) -> Path | None:
         if not (cache := self._caches.get(case.id)):
@@ -103,7 +114,10 @@ class Supervisor:
         if (final := attempts.record(result)) is None:
             return None
         del self._attempts[case.id]
-        self._scratch.release(case)
+        shutil.rmtree(process.task.folder, ignore_errors=True)
+        self._sharers[case.eager_side] -= 1
+        if not self._sharers[case.eager_side]:
+            shutil.rmtree(self._folder(case.eager_side), ignore_errors=True)
         if cache := self._caches.pop(case.id, None):
             if attempts.replaces_cache:
                 cache.mend()

@@ -2,10 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Callable
 from pathlib import Path
 
-from compilebench.records.environment import Environment
 from compilebench.runs import folder
 from compilebench.runs.folder import Run
 from compilebench.runs.spreadsheets import export
@@ -21,20 +19,14 @@ from compilebench.system import disk
 EXPORT_SHARE = 0.02  # of the time, at most, goes to rewriting the CSV files
 
 
-def sweep(
-    request: Request, out: Path, resume: bool, progress: SweepProgress, inspect: Callable[[Environment], None]
-) -> tuple[Run, bool]:
-    """Returns the run, and whether compilebench itself failed on some case.
-
-    `inspect` sees the environment before anything is planned, and may refuse it.
-    """
+def sweep(request: Request, out: Path, resume: bool, progress: SweepProgress) -> tuple[Run, bool]:
+    """Returns the run, and whether compilebench itself failed on some case."""
     settings, is_kept = request.options.settings, request.options.settings.cache == "keep"
     disks = [disk.of_run(out), *([disk.of_cache(cache_home())] if is_kept else [])]
     with folder.claimed(out, resume):
         run = manifests.earlier_run(out, request, on_cluster=False)
         with start_up(request, progress.say, timed=not settings.accuracy) as session, disk.needed(*disks):
             progress.describe(session.environment)
-            inspect(session.environment)
             todo, elsewhere = session.plan()
             if run:
                 run, todo = manifests.resumed(run, session, todo, on_cluster=False)

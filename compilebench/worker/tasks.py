@@ -66,7 +66,7 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> None:
         if ranks:
             ranks.lead(context.lose_rank)
         if task.watch_inductor:
-            inductor_use.on_first_call(lambda: context.send(protocol.ReachedInductor()))
+            inductor_use.on_first_call(lambda: context.send(protocol.Event.REACHED_INDUCTOR))
         context.enter("loading the backend")
         backend = setup.set_up(task, case.device, task.cache, None if ranks else context.note_unity_build)
         build = setup.builder(task, context.shared)

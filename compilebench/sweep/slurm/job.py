@@ -65,7 +65,7 @@ class Assignment:
             name for name, content in request.sources.items() if content != self.sources.get(name)
         ]:
             raise UserError(f"{changed[0]} has changed since the job was submitted.")
-        return sweep(request, out, False, SweepProgress(terminal.console()), self._require_same_software)[1]
+        return sweep(request, out, False, SweepProgress(terminal.console(), self._require_same_software))[1]
 
     def _require_same_software(self, environment: Environment) -> None:
         if changes := self.software.differences(software(environment)):

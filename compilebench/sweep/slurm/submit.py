@@ -3,36 +3,27 @@
 import contextlib
 import shlex
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
-from rich.console import Console
-
 from compilebench.errors import UserError
-from compilebench.records.environment import Environment
 from compilebench.records.options import Cluster
 from compilebench.runs import folder
 from compilebench.runs.folder import Run
 from compilebench.runs.spreadsheets import export
 from compilebench.sweep import manifests, shard
 from compilebench.sweep.plan import Planned
+from compilebench.sweep.progress import SweepProgress
 from compilebench.sweep.request import Request
 from compilebench.sweep.session import start_up
 from compilebench.sweep.slurm.queue import Queue
 from compilebench.sweep.slurm.watch import JOBS, Shard, Watch
 from compilebench.system import disk, files
-from compilebench.views import terminal
 
 CLUSTER = Path(JOBS, "cluster.json")
 
 
 def sweep_on_slurm(
-    request: Request,
-    out: Path,
-    resume: bool,
-    cluster: Cluster,
-    console: Console,
-    inspect: Callable[[Environment], None],
+    request: Request, out: Path, resume: bool, progress: SweepProgress, cluster: Cluster
 ) -> tuple[Run, bool]:
     """Like `sweep`. The first node to finish a case supplies the manifest's environment and one-off costs."""
     options, queue = request.options, Queue(out)
@@ -42,8 +33,7 @@ def sweep_on_slurm(
         default_device = earlier.manifest.environment.device if earlier else "cuda" if cluster.gpus else "cpu"
         devices = options.axes.get("device", [default_device])
         with start_up(request, remote_device=devices[0]) as session:
-            terminal.say(console, terminal.torch_line(session.environment))
-            inspect(session.environment)
+            progress.describe(session.environment, is_local=False)
             todo, elsewhere = session.plan()
         if earlier:
             run, todo = manifests.resumed(earlier, session, todo, on_cluster=True)
@@ -53,7 +43,7 @@ def sweep_on_slurm(
             run = manifests.new_run(out, session, todo, elsewhere)
         # Every node must use the planned device, whatever it has. Failures are counted here, over all jobs.
         pinned = options.model_copy(update={"axes": options.axes | {"device": devices}})
-        watch = Watch(run, queue, cluster, pinned.with_settings(max_failures=None), console)
+        watch = Watch(run, queue, cluster, pinned.with_settings(max_failures=None), progress.say)
         try:
             _work_through(todo, watch, cluster, options.settings.max_failures)
         except UserError:
@@ -62,7 +52,7 @@ def sweep_on_slurm(
             raise
         except KeyboardInterrupt:
             finish = f"compilebench run --resume --out {shlex.quote(str(out))} --executor slurm"
-            terminal.say(console, f"Interrupted. To finish: {finish}")
+            progress.say(f"Interrupted. To finish: {finish}")
             raise
         return watch.run, watch.own_fault
 

@@ -2,10 +2,9 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-from rich.console import Console
 
 from compilebench.records.options import Cluster, Options
 from compilebench.runs import folder, merging
@@ -32,7 +31,9 @@ class Shard:
 
 
 class Watch:
-    def __init__(self, run: Run, queue: Queue, cluster: Cluster, options: Options, out: Console) -> None:
+    def __init__(
+        self, run: Run, queue: Queue, cluster: Cluster, options: Options, say: Callable[..., None]
+    ) -> None:
         """`options` are those that the jobs get."""
         self.run = run
         self.own_fault = False
@@ -42,7 +43,7 @@ class Watch:
         self._queue = queue
         self._cluster = cluster
         self._options = options
-        self._out = out
+        self._print = say
         self._answering = True
 
     def follow(self, shards: list[Shard], max_failures: int | None) -> None:
@@ -94,7 +95,7 @@ class Watch:
             states = self._queue.states()
         except SlurmError as error:
             if self._answering:
-                terminal.say(self._out, f"Waiting for Slurm: {error}")
+                self._print(f"Waiting for Slurm: {error}")
             states = None
         self._answering = states is not None
         return states
@@ -141,12 +142,12 @@ class Watch:
                 self.gathered += len(new)
                 self._failures += sum(result.status.is_failure for result in new)
                 for number, result in enumerate(new, count + 1):
-                    terminal.say(self._out, f"[{number}/{total}] ", terminal.case_line(result, self.run))
+                    self._print(f"[{number}/{total}] ", terminal.case_line(result, self.run))
         if self.gathered > before:
             export(self.run)
 
     def _say(self, shard: Shard, text: str) -> None:
-        terminal.say(self._out, f"Shard {shard.name}, job {shard.job}: {text}")
+        self._print(f"Shard {shard.name}, job {shard.job}: {text}")
 
 
 def _clear(job: Path) -> None:

@@ -63,7 +63,7 @@ class Summary:
 
     def mean(self, field: str) -> Mean | None:
         """The geometric mean of a field of `Row`, over the cases that count towards it."""
-        values = [value for row in self.rows if (value := averaged(row, field))]
+        values = [getattr(row, field) for row in averaged(self.rows, field)]
         return Mean.of(values) if values else None
 
 
@@ -74,9 +74,9 @@ def summaries(rows: Iterable[Row]) -> dict[Group, Summary]:
     return {group: Summary(groups[group]) for group in sorted(groups)}
 
 
-def averaged(row: Row, field: str) -> float | None:
-    """A field's value, unless the case measures the overhead of a call and so stays out of means."""
-    return None if row.is_overhead else getattr(row, field)
+def averaged(rows: Iterable[Row], field: str) -> list[Row]:
+    """The rows that count towards a field's mean. A case that measures the overhead of a call does not."""
+    return [row for row in rows if getattr(row, field) and not row.is_overhead]
 
 
 def compile_conditions(*times: CompileTime) -> str:

@@ -113,10 +113,9 @@ def _figures(passes: Series, thresholds: Callable[[int], Thresholds]) -> Iterato
         for metric in (Metric.SPEEDUP, *(metric for metric in Metric if metric is not Metric.SPEEDUP)):
             value = operator.attrgetter(FIELDS[metric])
             measured = [item for item in alike if value(item[1])]
-            parts = [measured]
-            if metric is Metric.COMPILE:
-                parts = [[item for item in measured if item[1].cached is cached] for cached in (False, True)]
-            for series in parts:
+            kept = [item for item in measured if item[1].cached] if metric is Metric.COMPILE else []
+            cold = [item for item in measured if not item[1].cached] if kept else measured
+            for series in (cold, kept):
                 found |= dict(_steps(metric, series, [value(row) for _, row in series], thresholds))
     return ((night, kind, text) for (night, _), (kind, text) in found.items())
 
@@ -139,19 +138,21 @@ def _steps(
 ) -> Iterator[tuple[tuple[int, Metric], tuple[EventKind, str]]]:
     """Finds where a figure moves to a new level and stays there, and lets the rule judge the two levels."""
     least = Thresholds().least(metric)
-    if not values or math.log(max(values) / min(values)) <= least:
+    spread = math.log(max(values) / min(values)) if values else 0
+    if spread <= least:
         return
     logs = list(map(math.log, values))
     moves = [abs(after - before) for before, after in itertools.pairwise(logs)]
     noise = SIGMA_PER_MOVE * statistics.median(moves) if len(moves) >= HOLD_NIGHTS else 0.0
     margin, start = max(least, SIGMAS * noise), 0
     named = (metric, Metric.COMPILED, Metric.EAGER) if metric is Metric.SPEEDUP else (metric,)
-    for index in range(1, len(logs)):
-        earlier, held = slice(max(start, index - LEVEL_NIGHTS), index), slice(index, index + HOLD_NIGHTS)
+    for index in range(1, len(logs)) if spread > margin else ():
+        earlier = slice(max(start, index - LEVEL_NIGHTS), index)
         level = statistics.median(logs[earlier])
         # The first night needs only half the margin, or a step that barely clears it would be dated late.
         if abs(logs[index] - level) <= margin / 2:
             continue
+        held = slice(index, index + HOLD_NIGHTS)
         after = statistics.median(logs[held])
         if abs(after - level) <= margin or any(abs(log - after) >= abs(log - level) for log in logs[held]):
             continue

@@ -38,9 +38,8 @@ def means(history: History, field: str) -> list[Trend]:
     series: defaultdict[tuple[Group, bool], list[list[Row]]]
     series = defaultdict(lambda: [[] for _ in history.nights])
     for index, night in enumerate(history.nights):
-        for row in night.rows.values():
-            if averaged(row, field):
-                series[row.group, is_compile_time and row.cached][index].append(row)
+        for row in averaged(night.rows.values(), field):
+            series[row.group, is_compile_time and row.cached][index].append(row)
 
     def conditions(rows: Iterable[Row]) -> str:
         return Summary(list(rows)).conditions if is_compile_time else ""

@@ -1,5 +1,6 @@
 """compilebench report"""
 
+import gc
 from pathlib import Path
 
 import click
@@ -23,6 +24,9 @@ def report(paths: tuple[Path, ...], out: Path) -> None:
     """
     from compilebench.views.report import write_report
 
+    # A year of rows holds no cycles, and searching it for them would take a tenth of the time.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
     history = write_report(paths, out)
     for warning in history.warnings:
         click.echo(printable(f"Warning: {warning}"), err=True)

@@ -2,6 +2,7 @@
 
 import statistics
 from enum import StrEnum
+from fractions import Fraction
 from functools import cached_property
 from typing import Literal
 
@@ -94,7 +95,8 @@ class Timing(Record):
         return estimate_speedup(self.eager_s, self.compiled_s)
 
     def compiled_percentile_s(self, percent: int) -> float:
-        return statistics.quantiles(self.compiled_s, n=100, method="inclusive")[percent - 1]
+        cut, parts = Fraction(percent, 100).as_integer_ratio()  # fewer parts are quicker to compute
+        return statistics.quantiles(self.compiled_s, n=parts, method="inclusive")[cut - 1]
 
 
 class PeakMemory(Record):

@@ -85,8 +85,8 @@ class Run:
     def results(self) -> list[Result]:
         """One for every planned case, in the order of the plan."""
         return [
-            self.finished[case.id]
-            if case.id in self.finished
+            self.finished[key]
+            if (key := case.id) in self.finished
             else Result.skipped(case, Skip.UNFINISHED, STOPPED)
             for case in self.manifest.cases
         ]

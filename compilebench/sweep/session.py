@@ -71,13 +71,14 @@ class Session:
 
     def plan(self) -> tuple[list[Planned], list[Planned]]:
         """This shard's cases, and the other shards'."""
-        planned = self.request.plan(self.report)
-        # The split comes before any backend is tried, so that it is the same on every machine.
-        index, count = self.request.options.selection.shard or (1, 0)
-        ours = {item.case.id for item in (shard.deal(planned, count)[index - 1] if count else planned)}
+        planned = as_asked = self.request.plan(self.report)
         if ruled_out := self._backends_without_inductor(planned):
             known = self.report.uses_inductor | dict.fromkeys(ruled_out, False)
             planned = self.request.plan(replace(self.report, uses_inductor=known))
+        if not (part := self.request.options.selection.shard):
+            return planned, []
+        # The split ignores what trying a backend showed, so that it is the same on every machine.
+        ours = {item.case.id for item in shard.deal(as_asked, part[1])[part[0] - 1]}
         elsewhere = [item for item in planned if item.case.id not in ours]
         return [item for item in planned if item.case.id in ours], elsewhere
 

@@ -1,6 +1,7 @@
 """A kept graph is reused only while all the code that could have shaped it is unchanged."""
 
 import os
+import runpy
 import sys
 import time
 import types
@@ -80,6 +81,15 @@ def test_the_tag_lasts_until_any_imported_file_changes(tag, tmp_path):
         tags.append(tag())
     tags.append(tag(early=()))
     assert len(set(tags)) == 4
+
+
+def test_a_plug_in_that_is_run_from_its_file_is_part_of_the_tag(tag, tmp_path):
+    (plug_in := tmp_path / "plug_in.py").write_text("def lowering(): return 1")
+    registered = runpy.run_path(str(plug_in))["lowering"]
+    time.sleep(0.02)
+    assert (first := tag()) == tag()
+    plug_in.write_text(f"def lowering(): return {registered() + 1}")
+    assert tag() != first
 
 
 def test_the_tag_is_not_kept_after_a_crash_or_an_edit_during_the_run(tag, tmp_path):

@@ -137,7 +137,12 @@ def test_more_noise_or_more_cases_need_a_larger_change(size, freedom, tests):
         (timed("m"), timed("m", compiled=4, batch_size=8), 0, "not comparable: batch size 2 -> 8"),
         (timed("m"), timed("m", compiled=4, axes={"variant": "layers2"}), 0, "not comparable: variant"),
         (timed("m"), timed("m", compiled=4, axes={"pretrained": True}), 0, "not comparable: pretrained"),
-        (timed("m"), timed("m", compiled=4, axes={"source_dir": "/tb"}), 0, "not comparable: checkout"),
+        (
+            timed("m"),
+            timed("m", compiled=4, axes={"source_dir": "/tb"}),
+            0,
+            "not comparable: source directory",
+        ),
         (timed("m"), timed("m", compiled=4, axes={"threads": 1}), 0, "not comparable: threads"),
     ],
 )

@@ -62,11 +62,31 @@ def behind_disable(backend):
     return lambda x: hidden(x.cos())
 
 
-WAYS = [wrapped, in_place, deep, decorated, on_first_use, behind_disable]
+def whole_class(backend):
+    @torch.compile(backend=backend)
+    class Compiled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).sin()
+
+    return Compiled(8, 4)
+
+
+def under_its_own_stance(backend):
+    inner = wrapped(backend)
+
+    @torch.compiler.disable(recursive=False)
+    def model(x):
+        with torch.compiler.set_stance("default"):
+            return inner(x)
+
+    return model
+
+
+WAYS = [wrapped, in_place, deep, decorated, on_first_use, behind_disable, whole_class]
 
 
 @pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
-@pytest.mark.parametrize("build", WAYS)
+@pytest.mark.parametrize("build", [*WAYS, under_its_own_stance])
 def test_a_model_that_arrives_compiled_is_checked_as_written(build, training, x):
     wrong, right = (check(build(backend), x, training=training) for backend in (too_large, "eager"))
     assert (wrong.status, right.status) == ("fail_accuracy", "pass")
@@ -80,6 +100,23 @@ def test_an_explicit_backend_replaces_the_models_own(build, x):
     assert result.status == "pass"
     assert not result.as_written
     assert "too_large, which eager replaced" in result.notes[0]
+
+
+def test_an_export_replaces_a_compile_inside_an_operator(x):
+    inner = torch.compile(lambda x: x.sin(), backend=too_large)
+
+    @torch.library.custom_op("tests::compiled_inside", mutates_args=())
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        return inner(x)
+
+    operator.register_fake(torch.empty_like)
+    assert check(lambda x: operator(x), x, backend="export")
+
+
+def test_a_suppressed_error_of_the_backend_is_the_reason(x):
+    with torch._dynamo.config.patch(suppress_errors=True):
+        result = check(nn.Tanh(), x, backend=lambda *_: 1 / 0)
+    assert (result.status, "ZeroDivisionError" in result.reason) == ("not_compiled", True)
 
 
 def test_a_model_keeps_its_own_options(x):

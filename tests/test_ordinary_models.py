@@ -76,6 +76,16 @@ def test_any_iterable_of_batches_will_do(model, batch):
     assert check(model, (batch() for _ in itertools.count()), backend="eager")
 
 
+@pytest.mark.parametrize("batch", [lambda x: x, lambda x: (x,), lambda x: (x, 0), lambda x: {"input": x}])
+def test_a_list_that_cannot_be_one_call_holds_batches(batch):
+    result = check(nn.Tanh(), [batch(torch.randn(4)) for _ in range(3)], backend="eager")
+    assert (result.status, result.calls_checked) == ("pass", 6)
+
+
+def test_a_list_of_arguments_is_one_call():
+    assert check(lambda x, y: x * y, [torch.randn(4), torch.randn(4)], backend="eager").calls_checked == 4
+
+
 def test_an_iterable_without_batches_is_refused():
     with pytest.raises(ValueError, match="has no batch"):
         check(nn.Tanh(), iter(()))

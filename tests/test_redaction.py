@@ -90,3 +90,21 @@ def test_a_result_keeps_its_identity_and_its_status(monkeypatch):
     )
     stored = Secrets().redact_record(result).model_dump_json()
     assert stored == result.model_dump_json().replace(TOKEN, "<$A_TOKEN>")
+
+
+DOTENV = """
+import os
+
+def build():
+    os.environ["GITHUB_PAT"] = "".join(reversed("terces-yrev"))
+    print("using", os.environ["GITHUB_PAT"], flush=True)
+    os.abort()
+"""
+
+
+def test_a_secret_that_the_model_sets_itself_stays_out_of_the_run(cli, tmp_path):
+    (tmp_path / "net.py").write_text(DOTENV)
+    run = cli("run", "--model", "net.py:build", "--backend", "eager", "--accuracy")
+    stored = "".join(file.read_text() for file in run.out.rglob("*.*"))
+    assert "using <$GITHUB_PAT>" in stored
+    assert "very-secret" not in stored

@@ -1,3 +1,4 @@
+import ast
 import subprocess
 import sys
 import zipfile
@@ -82,3 +83,13 @@ def test_the_small_suites_run_and_call_overhead_stays_out_of_the_mean(cli):
     assert "over 5 timed" in outcome.stdout
     assert float(rows["overhead:trivial"]["overhead_us"]) > 0
     assert float(rows["deepspeech"]["flops_per_s"]) > 0
+
+
+def test_loaders_import_only_the_public_api():
+    files = (TESTS.parent / "suites").rglob("*.py")
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    assert {name for name in modules if name.partition(".")[0] == "compilebench"} == {
+        "compilebench.catalog.api"
+    }

@@ -144,7 +144,7 @@ class Quiet:
     wanted: bool
 
 
-class Event(Enum):
+class Notice(Enum):
     USED_UNITY_BUILD = auto()  # a kernel that the case runs is not from the stock build
     REACHED_INDUCTOR = auto()  # the backend has called it
 

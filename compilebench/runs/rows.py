@@ -201,7 +201,7 @@ def _circumstances(
     batch_size, params, tokens = (int(size) if size else None for size in sizes)
     ran = {name: "" if value is None else value for name, value in case}
     ran |= {"dtype": dtype, "batch_size": batch_size, "device": case.device.partition(":")[0]}
-    model = {"parameter count": params, "token count": tokens, "checkout": case.source_dir}
+    model = {"parameter count": params, "token count": tokens, "source directory": case.source_dir}
     work, inputs = (
         {name.replace("_", " "): ran[name] for name, axis in axes() if axis.affects in ("workload", effect)}
         for effect in ("speed", "numerics")

@@ -106,7 +106,7 @@ def _confirmed(result: Result, cache: Cache) -> Series:
     stock = yield Attempt(unity_build=False, cache=cache)
     # The stock build's pass does not undo a wrong result or a crash: either may be a rare fault.
     if stock and result.status not in (Status.TIMEOUT, Status.OOM):
-        return _flaky(_prefixed(result, "with batched builds"), (result.status, stock.status))
+        return _flaky(_prefixed(result, "with unity builds"), (result.status, stock.status))
     return stock
 
 

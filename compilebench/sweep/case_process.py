@@ -49,7 +49,7 @@ class CaseProcess:
         self._stopped: dict[str, Any] = {}  # the status and the reason, if the scheduler has stopped it
         self._kill_at = math.inf
         self._oom_kills = machine.oom_kills()
-        self._relay = Relay(task.folder / "output", log)
+        self._relay = Relay(task.folder / "output", log, task.folder)
         self._pid, self._connection = server.fork(task, task.folder / "output")
         self._process = psutil.Process(self._pid)
         self._children: list[psutil.Process] = []
@@ -83,9 +83,9 @@ class CaseProcess:
                         self.learned = facts
                     case protocol.Quiet(wanted):
                         self.wants_quiet = wanted
-                    case protocol.Event.USED_UNITY_BUILD:
+                    case protocol.Notice.USED_UNITY_BUILD:
                         self._used_unity_build = True
-                    case protocol.Event.REACHED_INDUCTOR:
+                    case protocol.Notice.REACHED_INDUCTOR:
                         self.reached_inductor = True
                     case protocol.Finished():
                         self.finished = message
@@ -156,7 +156,7 @@ class CaseProcess:
         ending = {} if self.finished else self._stopped or self._cause_of_death(code)
         result = self.finished.result if self.finished else self.result
         result = result.model_copy(update={**seen, **ending, "batched": self._used_unity_build})
-        self.result = Secrets().redact_record(result)
+        self.result = Secrets(self.task.folder).redact_record(result)
 
     def _cause_of_death(self, code: int) -> dict[str, Any]:
         if code == -signal.SIGKILL and machine.oom_kills() > self._oom_kills:

@@ -11,11 +11,11 @@ PIECE = 2**22  # bytes. One is passed on at a time, so that the supervisor stays
 
 
 class Relay:
-    def __init__(self, source: Path, target: Path) -> None:
-        """Appends to `target`."""
+    def __init__(self, source: Path, target: Path, folder: Path | None = None) -> None:
+        """Appends to `target`. `folder` is the worker's, which may have set secrets of its own."""
         self._source = source
         self._target = target
-        self._secrets = Secrets()
+        self._folder = folder
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._offset = 0
         self._held = ""
@@ -31,9 +31,10 @@ class Relay:
         if piece:
             self._offset += len(piece)
             text = self._held + self._decoder.decode(piece)
-            end = self._secrets.settled(text)
+            secrets = Secrets(self._folder)
+            end = secrets.settled(text)
             self._held = text[end:]
-            self._append(self._secrets.redact(text[:end]))
+            self._append(secrets.redact(text[:end]))
         return len(piece) == PIECE
 
     def finish(self) -> None:
@@ -42,7 +43,7 @@ class Relay:
             pass
         self._source.unlink(missing_ok=True)
         held, self._held = self._held + self._decoder.decode(b"", final=True), ""
-        self._append(self._secrets.redact_ending(held))
+        self._append(Secrets(self._folder).redact_ending(held))
 
     def _append(self, text: str) -> None:
         with self._target.open("ab") as file:

@@ -103,7 +103,7 @@ class Supervisor:
         for file in list((process.task.folder / TRACES).glob("*")):
             target = self._run.traces(case).with_name(file.name)
             target.unlink(missing_ok=True)
-            Relay(file, target).finish()
+            Relay(file, target, process.task.folder).finish()
         attempts = self._attempts[case.id]
         if process.finished and process.finished.own_fault:
             self._faulted.add(case.id)

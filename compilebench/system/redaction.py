@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_origin
 from urllib.parse import quote
 
@@ -11,7 +12,10 @@ from pydantic import BaseModel
 
 R = TypeVar("R", bound=BaseModel)
 
-SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|KEY($|_)|AUTH($|_)|COOKIE", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|KEY($|_)|AUTH($|_)|COOKIE|(^|_)PAT($|_)", re.IGNORECASE
+)
+SET_BY_WORKER = "secrets"  # a file in the worker's private folder
 URL_PASSWORD = re.compile(r"://[^/\s:@]+:[^/\s@]+@")
 SHORTEST_SECRET = 6
 LONGEST_URL = 8192
@@ -19,12 +23,30 @@ LONGEST_URL = 8192
 VERBATIM = frozenset({"case", "role", "phases", "dtype", "reference", "compiled_digest"})
 
 
+def report_new_secrets(folder: Path) -> None:
+    """From now on, tell `Secrets(folder)` of each that this process sets, as `load_dotenv` does.
+
+    Each is written down before it is set, so whoever has read some output can already know the secrets in it.
+    """
+    putenv = os.putenv
+
+    def report_and_set(name: Any, value: Any) -> None:
+        if SECRET_NAME.search(os.fsdecode(name)):
+            with (folder / SET_BY_WORKER).open("a") as file:
+                file.write(json.dumps([os.fsdecode(name), os.fsdecode(value)]) + "\n")
+        putenv(name, value)
+
+    os.putenv = report_and_set
+
+
 class Secrets:
     """The values of secret-looking environment variables, and passwords in URLs."""
 
-    def __init__(self) -> None:
-        values = {name: value for name, value in os.environ.items() if SECRET_NAME.search(name)}
-        self._names = {form: name for name, value in values.items() for form in _forms(value)}
+    def __init__(self, worker_folder: Path | None = None) -> None:
+        values = [(name, value) for name, value in os.environ.items() if SECRET_NAME.search(name)]
+        if worker_folder and (file := worker_folder / SET_BY_WORKER).exists():
+            values += map(json.loads, file.read_text().split("\n")[:-1])  # the last line may be unfinished
+        self._names = {form: name for name, value in values for form in _forms(value)}
 
     def redact(self, text: str) -> str:
         text = self._pattern(text).sub(lambda found: f"<${self._names[found[0]]}>", text)

@@ -48,7 +48,7 @@ def check(
         try:
             context = WorkerContext(self_test.lacking_names(with_inductor=False))
             resolved = backends.resolve(backend) if isinstance(backend, str) else backend
-            given = None if inputs is None else Workload.of(model, (inputs, *later_inputs))
+            given = None if inputs is None else Workload.given(model, (inputs, *later_inputs))
             build = _builder(model, given, seed)
             workload = given or build()
         except UserError as error:

@@ -36,7 +36,7 @@ def misbehaving(broken: frozenset[Hook]) -> frozenset[Hook]:
         try:
             with compilation.begun():
                 function = compilation.compile(_with_a_graph_break)
-                with dynamo.noting_backends(backends), torch.compiler.set_stance("force_eager"):
+                with dynamo.own_compiles_off(backends):
                     function(torch.ones(2))
                 with compilation.metered(), compilation.forward():
                     function(torch.ones(2))

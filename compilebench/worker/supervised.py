@@ -76,7 +76,7 @@ class SupervisedContext(WorkerContext):
 
     def note_unity_build(self) -> None:
         if self._first_unity_build.acquire(blocking=False):
-            self.send(protocol.Event.USED_UNITY_BUILD)
+            self.send(protocol.Notice.USED_UNITY_BUILD)
 
     def clock(self) -> float:
         return self._clock()

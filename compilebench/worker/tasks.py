@@ -10,6 +10,7 @@ from pathlib import Path
 from compilebench.errors import UserError
 from compilebench.records import protocol
 from compilebench.records.result import Result, Status
+from compilebench.system.redaction import report_new_secrets
 from compilebench.text import describe
 from compilebench.worker import internals, self_test, setup
 from compilebench.worker.compile.toolchain import warm_up
@@ -59,6 +60,7 @@ def _options(task: protocol.Measure) -> MeasureOptions:
 
 def _measure(task: protocol.Measure, supervisor: Connection) -> None:
     case = task.case
+    report_new_secrets(task.folder)
     ranks = OtherRanks(task) if case.ddp else None
     context = SupervisedContext(task, supervisor)
     own_fault = False
@@ -66,7 +68,7 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> None:
         if ranks:
             ranks.lead(context.lose_rank)
         if task.watch_inductor:
-            inductor_use.on_first_call(lambda: context.send(protocol.Event.REACHED_INDUCTOR))
+            inductor_use.on_first_call(lambda: context.send(protocol.Notice.REACHED_INDUCTOR))
         context.enter("loading the backend")
         backend = setup.set_up(task, case.device, task.cache, None if ranks else context.note_unity_build)
         build = setup.builder(task, context.shared)

@@ -65,6 +65,7 @@ class Recording(NamedTuple):
     step: Step | None
     has_kinks: bool
     drew_random_numbers: bool
+    own_backends: frozenset[str]
 
 
 class Contexts(NamedTuple):
@@ -111,9 +112,7 @@ class Runner:
         return max(sizes, key=sizes.__getitem__, default=torch.float32)
 
     def record_eager(self) -> EagerRun:
-        backends: set[str] = set()
-        with dynamo.noting_backends(backends):
-            found = self.run(None, PLAIN, None, nullcontext)
+        found = self.run(None, PLAIN, None, nullcontext)
         return EagerRun(
             trace=found.trace,
             changed=self.changed(found.trace, found.step),
@@ -123,7 +122,7 @@ class Runner:
             has_other_data=Addition.RESCALED_DATA not in self.refused,
             has_kinks=found.has_kinks,
             drew_random_numbers=found.drew_random_numbers,
-            own_backends=frozenset(backends),
+            own_backends=found.own_backends,
         )
 
     def record(
@@ -164,8 +163,12 @@ class Runner:
         held: dict[Key, tuple[object, Snapshot]] = {}
         if self.weight_bytes > LARGE_WEIGHTS:
             allocator.release()
-        with self.stance(contexts.compiled), self.open(_copier(options), contexts.compiled) as workload:
-            function = compilation.wrap(self.program(workload)) if compilation else workload.model
+        with (
+            self.stance(contexts.compiled) as backends,
+            self.open(_copier(options), contexts.compiled) as workload,
+        ):
+            with _within((), 0, contexts.compiled):
+                function = compilation.wrap(self.program(workload)) if compilation else workload.model
             rng = devices.rng_state()
             for index, call in enumerate(workload.calls[: options.calls]):
                 wanted = only[index] if only else None
@@ -192,7 +195,7 @@ class Runner:
                     if self.is_judged
                     else observation
                 )
-            return Recording(trace, step, has_kinks, devices.rng_state() != rng)
+            return Recording(trace, step, has_kinks, devices.rng_state() != rng, frozenset(backends))
 
     def forward_and_backward(
         self,
@@ -243,12 +246,17 @@ class Runner:
         with self.stance(compiled=False), self.open(Copier(), compiled=False) as workload, mode:
             Runner.forward_and_backward(self, workload.model, workload.calls[0], 0, contexts, set())
 
-    def stance(self, compiled: bool) -> AbstractContextManager[Any]:
-        """A model may hold compiled parts of its own, and eager must not run them compiled."""
+    @contextlib.contextmanager
+    def stance(self, compiled: bool) -> Iterator[set[str]]:
+        """Eager must not run a model's own compiled parts compiled. Yields the backends of those it meets."""
+        backends: set[str] = set()
         needs_dynamo = Addition.WITHOUT_DYNAMO in self.refused
         eager: dict[str, Any] = {"force_backend": "eager"} if needs_dynamo else {"stance": "force_eager"}
-        stance: AbstractContextManager[Any] = torch.compiler.set_stance(**({} if compiled else eager))
-        return stance
+        with (
+            torch.compiler.set_stance(**({} if compiled else eager)),
+            nullcontext() if compiled else dynamo.own_compiles_off(backends),
+        ):
+            yield backends
 
     @cached_property
     def _before(self) -> list[Observation]:

@@ -5,9 +5,11 @@ model, backend or library that registers a lowering or patches a pass.
 """
 
 import contextlib
+import gc
 import os
 import sys
 import time
+import types
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -69,7 +71,7 @@ class GraphCacheTag:
             file for file in cpp.inductor_folder().rglob("*.*") if file.suffix not in (".py", ".pyc")
         )
         modules = (file for name, file in _imported() if name.partition(".")[0] not in SETTLED)
-        files = (*map(str, templates), *modules, *torch.ops.loaded_libraries)
+        files = (*map(str, templates), *modules, *_loaded_by_path(), *torch.ops.loaded_libraries)
         return _stamps(file for file in files if not file.startswith(self._generated))
 
 
@@ -77,6 +79,12 @@ def eager_code() -> str:
     """Changes with any Python file that has been imported, other than the compiler's."""
     files = (file for name, file in _imported() if not name.startswith(internals.MACHINERY))
     return digest(str(sorted(_stamps(file for file in files if file.endswith(".py")).items())).encode())[:16]
+
+
+def _loaded_by_path() -> set[str]:
+    """A plug-in that was run from its file is in no module, but what it registered is still alive."""
+    files = {item.__code__.co_filename for item in gc.get_objects() if type(item) is types.FunctionType}
+    return files - {file for _, file in _imported()}
 
 
 def _imported() -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from compilebench.records.case import Case
 from compilebench.records.hooks import Hook
 from compilebench.records.result import Capture, CompileTime, Cost
+from compilebench.text import describe
 from compilebench.worker import internals
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.compile.export import Exporter
@@ -51,6 +52,7 @@ class Compilation:
         self._clock = clock
         self._fullgraph = fullgraph
         self._own = own
+        self._backend_error = ""
         self._wrapped: tuple[object, Callable[..., Any]] | None = None
         self._stack: list[str] = []
         self._mark = self._read()
@@ -99,9 +101,10 @@ class Compilation:
         model = dynamo.uncompiled(workload.model)
         if not self._wrapped or self._wrapped[0] is not model:
             if isinstance(self._backend, Exporter):
-                self._wrapped = model, self._backend.wrap(model, workload.calls, self)
+                around = dynamo.own_compiles_off if self._own == "replaced" else contextlib.nullcontext
+                self._wrapped = model, self._backend.wrap(model, workload.calls, self, around)
             else:
-                self._wrapped = model, self.compile(model)
+                self._wrapped = model, self.compile(dynamo.compilable(model))
         return self._wrapped[1]
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -153,6 +156,9 @@ class Compilation:
         if "dynamo" not in self._stack:  # whatever was true at start-up
             self.broken |= {Hook.PHASES}
 
+    def backend_raised(self, error: Exception) -> None:
+        self._backend_error = describe(error)
+
     def saw_phases(self, *phases: str) -> bool:
         return Hook.PHASES not in self.broken and self._spent.keys() >= set(phases)
 
@@ -198,6 +204,8 @@ class Compilation:
             yield f"no compiled graph ran on call {', '.join(eager_calls)}"
 
     def why_no_graph(self) -> str:
+        if self._backend_error:
+            return f"Dynamo fell back to eager after this error: {self._backend_error}"
         if Hook.COUNTERS in self.broken:
             return "Dynamo captured no graph"
         why = next(dynamo.refusals(), "it is switched off, or met no operator on a tensor that it can trace")

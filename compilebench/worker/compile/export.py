@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +22,13 @@ class Exporter:
     ahead_of_time: bool = False  # Inductor builds a library, which holds its own copy of the model's state
 
     def wrap(
-        self, model: Callable[..., Any], calls: Sequence[Call], listener: CompileListener
+        self,
+        model: Callable[..., Any],
+        calls: Sequence[Call],
+        listener: CompileListener,
+        around: Callable[[], AbstractContextManager[Any]],
     ) -> Callable[..., Any]:
+        """`around` is put around each run of the exported program."""
         program: Callable[..., Any] | None = None
 
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -34,7 +40,8 @@ class Exporter:
                 finally:
                     listener.phase_left()
             listener.graph_ran()
-            return program(*args, **kwargs)
+            with around():
+                return program(*args, **kwargs)
 
         return run
 

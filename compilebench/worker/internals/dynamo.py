@@ -36,6 +36,7 @@ class CompileListener(Protocol):
     def phase_entered(self, phase: str) -> None: ...
     def phase_left(self) -> None: ...
     def graph_compiled(self) -> None: ...
+    def backend_raised(self, error: Exception) -> None: ...
     def graph_ran(self) -> None: ...
 
 
@@ -78,7 +79,11 @@ def reporting_graphs(listener: CompileListener) -> AbstractContextManager[Any]:
 
     def call_backend_and_count(*args: Any, **kwargs: Any) -> Callable[..., Any]:
         listener.graph_compiled()
-        graph: Any = call_backend(*args, **kwargs)
+        try:
+            graph: Any = call_backend(*args, **kwargs)
+        except Exception as error:
+            listener.backend_raised(error)
+            raise
         # Dynamo resolves a lazy graph module's forward itself, but cannot see one through the counter.
         if getattr(graph, "__name__", None) == "_lazy_forward":
             graph.__self__.real_recompile()
@@ -93,15 +98,16 @@ def reporting_graphs(listener: CompileListener) -> AbstractContextManager[Any]:
     return mock.patch.object(output_graph.OutputGraph, "call_user_compiler", call_backend_and_count)
 
 
-def noting_backends(names: set[str]) -> AbstractContextManager[Any]:
-    """Add the backend of each compiled function or module that is called meanwhile, whatever the stance."""
+def own_compiles_off(names: set[str] | None = None) -> AbstractContextManager[Any]:
+    """Anything compiled runs eagerly, whatever stance the model sets. `names` gets its backend."""
 
-    def note(callback: Any) -> None:
+    def switch_off(callback: Any) -> None:
         while inner := getattr(callback, "_torchdynamo_orig_backend", None):
             callback = inner
-        names.add(getattr(callback, "compiler_name", None) or getattr(callback, "__name__", "unnamed"))
+        if names is not None:
+            names.add(getattr(callback, "compiler_name", None) or getattr(callback, "__name__", "unnamed"))
 
-    return _intercepting_compiled_calls(note)
+    return _intercepting_compiled_calls(switch_off)
 
 
 def with_first_backend() -> AbstractContextManager[Any]:
@@ -111,12 +117,12 @@ def with_first_backend() -> AbstractContextManager[Any]:
 
 
 def _intercepting_compiled_calls(replacement: Callable[[Any], Any]) -> AbstractContextManager[Any]:
-    """A compiled function hands Dynamo a callback on each call. `replacement` may give another."""
+    """A compiled function hands Dynamo a callback on each call. `replacement` gives another, or None."""
     original = eval_frame._callback_from_stance
 
     def intercept(callback: Any) -> Any:
         if callback and not sys._getframe(2).f_globals.get("__name__", "").startswith(OPERATORS_THAT_COMPILE):
-            callback = replacement(callback) or callback
+            callback = replacement(callback)
         return original(callback)
 
     return mock.patch.object(eval_frame, "_callback_from_stance", intercept)
@@ -125,6 +131,12 @@ def _intercepting_compiled_calls(replacement: Callable[[Any], Any]) -> AbstractC
 def uncompiled(model: Any) -> Any:
     """The module inside one that has been through torch.compile."""
     return model._orig_mod if isinstance(model, eval_frame.OptimizedModule) else model
+
+
+def compilable(model: Any) -> Any:
+    """Torch refuses to compile an instance of a compiled class, but takes a function that calls it."""
+    is_refused = hasattr(inspect.getattr_static(type(model), "__call__", None), "_torchdynamo_orig_callable")
+    return (lambda *args, **kwargs: model(*args, **kwargs)) if is_refused else model
 
 
 def refusing_graph_breaks() -> AbstractContextManager[Any]:

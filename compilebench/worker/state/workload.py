@@ -15,7 +15,7 @@ from compilebench.worker.internals import dynamo
 from compilebench.worker.state.walk import tensors_in
 
 CHECKED_CALLS = 3  # at least this many, on different inputs
-ONE_CALL = (torch.Tensor, np.ndarray, tuple, list, Mapping)  # any other iterable holds batches
+ONE_CALL = (torch.Tensor, np.ndarray, tuple, list, Mapping)
 
 
 class SkipError(Exception):
@@ -57,19 +57,25 @@ class Workload:
     def of(cls, model: object, inputs: Iterable[object], batch_size: int | None = None) -> "Workload":
         if not callable(model):
             raise UserError(f"the model must be a module or another callable, not {type(model).__name__}")
+        return cls(model, tuple(map(Call.of, inputs)), batch_size=batch_size)
+
+    @classmethod
+    def given(cls, model: Any, inputs: Iterable[object]) -> "Workload":
+        """From a user, each of whose `inputs` may be one call's arguments or an iterable of batches."""
+        workload = cls.of(model, ())
         calls: list[Call] = []
         unused: set[str] = set()
-        for given in inputs:
-            if isinstance(given, Iterable) and not isinstance(given, (*ONE_CALL, str, bytes)):
-                fitted = [_fitted(batch, model) for batch in islice(given, CHECKED_CALLS)]
+        for item in inputs:
+            if isinstance(item, Iterable) and _holds_batches(item, model):
+                fitted = [_fitted(batch, model) for batch in islice(item, CHECKED_CALLS)]
                 if not fitted:
-                    raise UserError(f"the {type(given).__name__} of inputs has no batch")
+                    raise UserError(f"the {type(item).__name__} of inputs has no batch")
                 calls += [call for call, _ in fitted]
                 unused.update(*(parts for _, parts in fitted))
             else:
-                calls.append(Call.of(given))
+                calls.append(Call.of(item))
         note = f"the model has no argument for {', '.join(sorted(unused))} of each batch, which is left out"
-        return cls(model, tuple(calls), batch_size=batch_size, notes=(note,) * bool(unused))
+        return replace(workload, calls=tuple(calls), notes=(note,) * bool(unused))
 
     def parameter_count(self) -> int | None:
         """None if some are lazy."""
@@ -87,30 +93,35 @@ class Workload:
         built = build()
         if not isinstance(built, tuple | list) or len(built) < 2:
             raise UserError(f"build() must return (model, inputs, *later_inputs), not {type(built).__name__}")
-        return cls.of(built[0], built[1:])
+        return cls.given(built[0], built[1:])
+
+
+def _holds_batches(inputs: Iterable[object], model: Callable[..., Any]) -> bool:
+    """A list is one call's arguments, unless it is a list of tuples or the model cannot take so many."""
+    if isinstance(inputs, list) and inputs:
+        return all(isinstance(item, tuple) for item in inputs) or not _takes(model, *inputs)
+    return not isinstance(inputs, (*ONE_CALL, str, bytes))
 
 
 def _fitted(batch: object, model: Callable[..., Any]) -> tuple[Call, list[str]]:
     """A batch as a call, and the parts of it, such as labels, for which the model has no argument."""
-    call = Call.of(batch) if isinstance(batch, ONE_CALL) else Call((batch,), {})
+    args, kwargs = Call.of(batch) if isinstance(batch, ONE_CALL) else Call((batch,), {})
+    count = max(count for count in range(len(args) + 1) if _takes(model, *args[:count]))
+    named = {key: value for key, value in kwargs.items() if _takes(model, **{str(key): value})}
+    if kwargs and not named:  # the model takes the dict itself
+        return Call((batch,), {}), []
+    unused = [f"item {place}" for place in range(count, len(args))]
+    return Call(args[:count], named), unused + [repr(key) for key in kwargs if key not in named]
+
+
+def _takes(model: Callable[..., Any], /, *args: object, **kwargs: object) -> bool:
     model = dynamo.uncompiled(model)
     try:
-        signature = inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model)
-    except ValueError:  # a built-in function
-        return call, []
-
-    def takes(*args: object, **kwargs: object) -> bool:
-        try:
-            signature.bind_partial(*args, **kwargs)
-        except TypeError:
-            return False
-        return True
-
-    count = max(count for count in range(len(call.args) + 1) if takes(*call.args[:count]))
-    named = {
-        key: value for key, value in call.kwargs.items() if isinstance(key, str) and takes(**{key: value})
-    }
-    if call.kwargs and not named:  # the model takes the dict itself
-        return Call((batch,), {}), []
-    unused = [f"item {place}" for place in range(count, len(call.args))]
-    return Call(call.args[:count], named), unused + [repr(key) for key in call.kwargs if key not in named]
+        inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model).bind_partial(
+            *args, **kwargs
+        )
+    except TypeError:
+        return False
+    except ValueError:  # a built-in function, which has no signature
+        pass
+    return True

@@ -36,11 +36,20 @@ class EnvironmentQuery:
 
 
 @dataclass(frozen=True)
+class Accelerator:
+    device: str  # with its index among the visible ones, like cuda:1
+    name: str
+    free_bytes: int = 0  # 0 if it is not known
+    float64_flops: float = 0.0  # a second, in matrix products. 0 if it is not known
+
+
+@dataclass(frozen=True)
 class EnvironmentReport:
     environment: Environment
     suite_of: dict[str, str]
     uses_inductor: dict[str, bool]  # for torch's own backends. Any other must be watched as it compiles
     inductor_options: frozenset[str] = frozenset()  # of the compiler options
+    accelerators: tuple[Accelerator, ...] = ()  # all that the fork server can see, used or not
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,9 @@ class Measure:
     broken: frozenset[Hook] = frozenset()
     watch_inductor: bool = False  # send `REACHED_INDUCTOR` if the backend calls it
     probe: Probe | None = None
+    accelerator: Accelerator | None = None  # the one that it was given
+    workers: int = 1  # that share the machine's cores as it starts, itself included
+    device_lock: Path | None = None  # in a timed run, the same for all the cases on one accelerator
 
 
 Task = EnvironmentQuery | WarmUp | Measure
@@ -147,6 +159,7 @@ class Quiet:
 class Notice(Enum):
     USED_UNITY_BUILD = auto()  # a kernel that the case runs is not from the stock build
     REACHED_INDUCTOR = auto()  # the backend has called it
+    SHORT_OF_DEVICE_MEMORY = auto()  # with more of it, the result might have been another
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class WorkerContext:
         self.broken = broken
         self.references = references or SharedFiles()
         self.phase = "starting"
+        self.float64_flops = 0.0  # a second, on the case's accelerator. 0 if it is not known
 
     def enter(self, phase: str) -> None:
         self.phase = phase
@@ -36,6 +37,9 @@ class WorkerContext:
     def fits(self, weights: int, growth: float) -> bool:
         """True if `weights + growth * activations` bytes fit in the memory limit."""
         return True
+
+    def note_short_of_device_memory(self) -> None:
+        """A supervisor then runs the case again alone, if it has shared its accelerator."""
 
     def log(self, error: BaseException) -> None:
         logging.getLogger("compilebench").info("the case raised", exc_info=error)

@@ -95,6 +95,11 @@ class Compilation:
                 stack.enter_context(dynamo.refusing_graph_breaks())
             yield
 
+    def forget(self) -> None:
+        """The next call compiles afresh."""
+        dynamo.reset()
+        self._wrapped = None
+
     def wrap(self, workload: Workload) -> Callable[..., Any]:
         if self._own == "kept":
             return workload.model

@@ -177,29 +177,37 @@ class Finished:
 
 
 class PausableClock:
-    """A clock that stands still while its process is paused.
+    """A clock that stands still while its process is paused, or waits for the device lock.
 
-    The supervisor adds each pause to a shared file before it lets the worker go on.
+    The supervisor adds each pause to a shared file before it lets the worker go on. The worker adds its
+    waits to the same file, a few milliseconds at a time.
     """
-
-    LAYOUT = "d"
 
     def __init__(self, folder: Path) -> None:
         with (folder / "paused").open("a+b") as file:
             if not file.tell():  # real bytes, since touching a hole on a full disk is SIGBUS
-                file.write(struct.pack(self.LAYOUT, 0))
+                file.write(struct.pack("dd", 0, 0))
                 file.flush()
-            self._shared = mmap.mmap(file.fileno(), 0)
+            # Unlike `struct.pack_into`, a view does not clear a number before it writes it.
+            self._shared = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
 
     @property
     def paused_s(self) -> float:
-        return float(struct.unpack_from(self.LAYOUT, self._shared)[0])
+        return self._shared[0]
+
+    @property
+    def waited_s(self) -> float:
+        """For the device lock, apart from the time in which the process was paused."""
+        return self._shared[1]
 
     def add_pause(self, seconds: float) -> None:
-        struct.pack_into(self.LAYOUT, self._shared, 0, self.paused_s + seconds)
+        self._shared[0] += seconds
+
+    def add_wait(self, seconds: float) -> None:
+        self._shared[1] += seconds
 
     def __call__(self) -> float:
         while True:
             paused, now = self.paused_s, time.monotonic()
             if paused == self.paused_s:  # else a pause fell between the two readings
-                return now - paused
+                return now - paused - self.waited_s

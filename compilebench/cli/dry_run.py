@@ -23,9 +23,12 @@ def print_plan(request: Request, progress: SweepProgress) -> None:
         for item in planned
     ]
     progress.say("\n".join(lines))
-    costs = [item.cost_s * share for item in planned if not item.skip]
-    slots = session.limits(settings).cores if session.environment.device == "cpu" else 1
-    total = timedelta(seconds=round(START_UP_S + max(sum(costs) / slots, *costs, 0)))
+    limits, todo = session.limits(settings), [item for item in planned if not item.skip]
+    costs = [item.cost_s * share for item in todo]
+    held = [limits.share(session.demand(item.case, item.memory_bytes)) for item in todo]
+    machine_s = sum(cost * part for cost, part in zip(costs, held, strict=True))
+    slots = round(sum(costs) / machine_s) if machine_s else limits.cores
+    total = timedelta(seconds=round(START_UP_S + max(machine_s, *costs, 0)))
     progress.say(
         f"{len(costs)} to run and {len(planned) - len(costs)} skipped: about {total}, {slots} at a time."
         " The estimate is from catalog costs, measured under --fast on two cores."

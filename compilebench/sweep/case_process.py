@@ -15,6 +15,8 @@ import psutil
 
 from compilebench.records import protocol
 from compilebench.records.result import Result, Status
+from compilebench.sweep.activity import Activity
+from compilebench.sweep.family_memory import FamilyMemory
 from compilebench.sweep.relay import Relay
 from compilebench.sweep.server import ForkServer, signal_task
 from compilebench.system import disk, machine
@@ -23,7 +25,7 @@ from compilebench.text import death
 
 GRACE_S = 1.0  # between TERM and KILL
 WAIT_S = 0.2
-FIND_CHILDREN_S = 1.0  # between searches for a case's children, each of which reads all of /proc
+STARTING = protocol.Phase("starting")
 
 
 class CaseProcess:
@@ -34,17 +36,19 @@ class CaseProcess:
         self.result = Result(case=task.case, status=Status.CRASH)  # what is known so far, until `end`
         self.finished: protocol.Finished | None = None
         self.learned: Any = None
-        self.wants_quiet = False
+        self.wants_quiet = self.awaits_quiet = False
+        self.is_short_of_card_memory = False
         self.reached_compiler = False
         self.reached_inductor = False
         self.compiled_alone = True
-        self._phase = protocol.Phase("starting")
+        self._phase = STARTING
         self._used_unity_build = False
         self._hung_up = False
         self._server = server
         self._disks = disks
         self._shortage: disk.DiskFullError | None = None
         self._clock = protocol.PausableClock(task.folder)
+        self._waited_earlier_s = self._clock.waited_s  # a warm start has the folder of an earlier process
         self._paused_at = 0.0
         self._stopped: dict[str, Any] = {}  # the status and the reason, if the scheduler has stopped it
         self._kill_at = math.inf
@@ -52,9 +56,8 @@ class CaseProcess:
         self._relay = Relay(task.folder / "output", log, task.folder)
         self._pid, self._connection = server.fork(task, task.folder / "output")
         self._process = psutil.Process(self._pid)
-        self._children: list[psutil.Process] = []
-        self._find_children_at = 0.0
-        self._rss = self._peak_rss = 0
+        self._activity = Activity(self._process)
+        self._memory = FamilyMemory(self._process, task.memory_limit)
 
     @staticmethod
     def wait(processes: Sequence["CaseProcess"]) -> None:
@@ -65,6 +68,7 @@ class CaseProcess:
     def poll(self, alone: bool) -> None:
         self.compiled_alone &= alone or self._phase != protocol.COMPILING
         self._receive()
+        self._activity.sample()
         if not self.wants_quiet:
             self._relay.advance()
             for each in self._disks:  # by the time that a case has failed, the space may be free again
@@ -76,35 +80,40 @@ class CaseProcess:
                 match message := self._connection.recv():
                     case protocol.Phase():
                         self._phase = message
+                        self._activity.restart()
                         self.reached_compiler |= message == protocol.COMPILING
                     case protocol.Known(result):
                         self.result = result
                     case protocol.Learned(facts):
                         self.learned = facts
                     case protocol.Quiet(wanted):
-                        self.wants_quiet = wanted
+                        self.wants_quiet = self.awaits_quiet = wanted
                     case protocol.Notice.USED_UNITY_BUILD:
                         self._used_unity_build = True
                     case protocol.Notice.REACHED_INDUCTOR:
                         self.reached_inductor = True
+                    case protocol.Notice.SHORT_OF_DEVICE_MEMORY:
+                        self.is_short_of_card_memory = self.task.accelerator is not None
                     case protocol.Finished():
                         self.finished = message
         except (EOFError, OSError):
             self._hung_up = True
 
     def memory_bytes(self, find_children: bool) -> int:
-        with contextlib.suppress(psutil.Error):
-            if find_children and time.monotonic() >= self._find_children_at:
-                self._children = self._process.children(recursive=True)
-                self._find_children_at = time.monotonic() + FIND_CHILDREN_S
-            family = [self._process, *(child for child in self._children if child.is_running())]
-            rss = sum(process.memory_info().rss for process in family)
-            if rss > self.task.memory_limit and len(family) > 1 and psutil.LINUX:
-                # Forked children share most of their pages. Counting those once is too slow to do always.
-                shares = sum(process.memory_full_info().pss for process in family)
-                rss = max(shares, self._process.memory_info().rss)
-            self._rss, self._peak_rss = rss, max(self._peak_rss, rss)
-        return self._rss
+        return self._memory.resident_bytes(find_children)
+
+    def unshared_bytes(self, exactly: bool) -> int:
+        return self._memory.unshared_bytes(exactly)
+
+    @property
+    def runs_model(self) -> bool:
+        """Whether it may keep all its threads busy. An idle one may be waiting for a paused case's lock."""
+        return self._phase not in (STARTING, protocol.COMPILING) and not self._activity.is_idle
+
+    @property
+    def waited_s(self) -> float:
+        """For other cases to let go of its card."""
+        return self._clock.waited_s - self._waited_earlier_s
 
     @property
     def needs_toolchain(self) -> bool:
@@ -116,6 +125,7 @@ class CaseProcess:
         return bool(is_done) or self._process.status() == psutil.STATUS_ZOMBIE
 
     def grant_quiet(self) -> None:
+        self.awaits_quiet = False
         with contextlib.suppress(OSError):
             self._connection.send(None)
 
@@ -125,6 +135,7 @@ class CaseProcess:
 
     def resume(self) -> None:
         self._clock.add_pause(time.monotonic() - self._paused_at)
+        self._activity.restart()
         signal_task(self._pid, signal.SIGCONT)
 
     def stop(self, status: Status, why: str) -> None:
@@ -152,7 +163,8 @@ class CaseProcess:
             self._relay.finish()
         self._receive()
         self._connection.close()
-        seen = {"elapsed_s": active_s, "peak_rss_bytes": self._peak_rss or None, "host": platform.node()}
+        peak = self._memory.peak_bytes or None
+        seen = {"elapsed_s": active_s, "peak_rss_bytes": peak, "host": platform.node()}
         ending = {} if self.finished else self._stopped or self._cause_of_death(code)
         result = self.finished.result if self.finished else self.result
         result = result.model_copy(update={**seen, **ending, "batched": self._used_unity_build})

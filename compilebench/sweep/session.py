@@ -21,12 +21,13 @@ from compilebench.records.hooks import Hook, loss
 from compilebench.records.options import Settings
 from compilebench.records.result import Cost, Status
 from compilebench.records.suite import Entry
-from compilebench.sweep import plan, shard
+from compilebench.sweep import accelerators, plan, shard
 from compilebench.sweep.case_process import CaseProcess
 from compilebench.sweep.kept_toolchain import kept_toolchain
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.request import Request
-from compilebench.sweep.scheduler import WHOLE_MACHINE, Demand, Limits, Scheduler, Slot, T
+from compilebench.sweep.resources import Demand, Limits, Placement
+from compilebench.sweep.scheduler import Scheduler, Slot, T
 from compilebench.sweep.server import ForkServer, fork_server
 from compilebench.system import disk, machine
 
@@ -104,7 +105,7 @@ class Session:
         folder, memory = Path(tempfile.mkdtemp(dir=self.server.scratch)), limits.worker_memory_bytes
         task = protocol.Measure(tiny, TINY_MODEL, Settings(accuracy=True), folder, folder / "cache", memory)
         with Scheduler(limits, functools.partial(self.start, task), CaseProcess.wait) as scheduler:
-            scheduler.submit(folder / "log", WHOLE_MACHINE)
+            scheduler.submit(folder / "log", self.demand(tiny, 0).with_whole_machine())
             while not (ended := [slot.worker for slot in scheduler.step()]):
                 pass
         return ended[0].reached_inductor or ended[0].result.status not in (Status.PASS, Status.FAIL_ACCURACY)
@@ -133,8 +134,8 @@ class Session:
                 task = protocol.WarmUp(device, toolchain if devices else None)
                 # In the server itself if it can be, so that every case inherits what it sets up. Any compile
                 # initialises a GPU that it can see.
-                on_cpu = self.environment.device == "cpu"
-                self.broken |= server.ask(task) if on_cpu else server.perform(task, "Inductor")
+                in_server = self._local_device == "cpu" and not self.report.accelerators
+                self.broken |= server.ask(task) if in_server else server.perform(task, "Inductor")
             disk.temporary().require_room()  # a probe that had no room fails silently
         server.prepared_devices |= devices
         if is_first:
@@ -145,11 +146,25 @@ class Session:
     def limits(self, settings: Settings) -> Limits:
         cores, memory = self.environment.cores, int(USABLE_MEMORY * machine.free_memory())
         each = settings.memory_limit or memory
-        return Limits(min(settings.jobs or cores, cores), memory, each, settings.timeout)
+        cards = accelerators.card_bytes(self.report.accelerators)
+        return Limits(min(settings.jobs or cores, cores), memory, each, settings.timeout, cards, cores)
 
-    def start(self, task: protocol.Measure, log: Path, *other_disks: disk.Disk) -> CaseProcess:
-        is_unknown = task.case.backend not in self.report.uses_inductor
-        task = replace(task, broken=self.broken, watch_inductor=is_unknown)
+    def demand(self, case: Case, memory_bytes: int) -> Demand:
+        return accelerators.demand_of(case, memory_bytes, self.report.accelerators)
+
+    def start(
+        self, task: protocol.Measure, log: Path, placement: Placement, *other_disks: disk.Disk
+    ) -> CaseProcess:
+        card = next((each for each in self.report.accelerators if each.device == placement.card), None)
+        takes_turns = card and not task.settings.accuracy and not task.case.ddp
+        task = replace(
+            task,
+            broken=self.broken,
+            watch_inductor=task.case.backend not in self.report.uses_inductor,
+            accelerator=card,
+            workers=placement.workers,
+            device_lock=self.server.scratch / f"{placement.card}.lock" if takes_turns else None,
+        )
         return CaseProcess(task, self.server, log, [disk.temporary(), *other_disks])
 
     def step(self, scheduler: Scheduler[T, CaseProcess]) -> Iterator[Slot[T, CaseProcess]]:
@@ -175,11 +190,3 @@ class Session:
             except UserError as error:  # a backend may use only the parts of Inductor that need no compiler
                 self._late_error = error
                 self.server.prepared_devices |= unprepared
-
-
-def demand_of(planned: Planned) -> Demand:
-    if planned.case.ddp:  # its ranks take every core and every device
-        return WHOLE_MACHINE
-    kind, _, index = planned.case.device.partition(":")
-    devices = [] if kind == "cpu" else [f"{kind}:{index or 0}"]
-    return Demand(memory_bytes=planned.memory_bytes, devices=frozenset(devices))

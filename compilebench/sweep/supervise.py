@@ -14,8 +14,9 @@ from compilebench.sweep.case_process import CaseProcess
 from compilebench.sweep.kept_cache import ModelCache
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.relay import Relay
+from compilebench.sweep.resources import Placement
 from compilebench.sweep.scheduler import Scheduler
-from compilebench.sweep.session import Session, demand_of
+from compilebench.sweep.session import Session
 from compilebench.system import disk
 from compilebench.system.files import digest
 
@@ -36,7 +37,7 @@ class Supervisor:
         self._faulted: set[str] = set()
         self.scheduler = Scheduler(self._limits, self._start, CaseProcess.wait)
         for planned in sorted(todo, key=lambda planned: -planned.cost_s):
-            self.scheduler.submit(planned, demand_of(planned))
+            self.scheduler.submit(planned, session.demand(planned.case, planned.memory_bytes))
 
     @property
     def own_fault(self) -> bool:
@@ -58,7 +59,7 @@ class Supervisor:
             for cache in self._caches.values():
                 cache.release()
 
-    def _start(self, planned: Planned) -> CaseProcess:
+    def _start(self, planned: Planned, placement: Placement) -> CaseProcess:
         case = planned.case
         if case.id not in self._attempts:
             if self._kept_cache:
@@ -85,7 +86,7 @@ class Supervisor:
             traces=folder / TRACES / self._run.traces(case).name,
         )
         disks = [disk.of_cache(self._kept_cache)] if self._kept_cache else []
-        return self._session.start(task, self._run.log(case), *disks)
+        return self._session.start(task, self._run.log(case), placement, *disks)
 
     def _folder(self, key: str) -> Path:
         return self._session.server.scratch / digest(key.encode())[:16]

@@ -60,7 +60,7 @@ def _follow(supervisor: Supervisor, run: Run, progress: SweepProgress, max_failu
                 failures += result.status.is_failure
                 if failures == max_failures:
                     break
-            elif not supervisor.scheduler.timed:
+            elif not supervisor.scheduler.is_only_timing:
                 progress.advance({slot.item.case.id: slot.active_s for slot in supervisor.scheduler.slots})
 
 

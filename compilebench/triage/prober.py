@@ -13,7 +13,8 @@ from compilebench.records.case import Case
 from compilebench.records.result import Result
 from compilebench.sweep.case_process import CaseProcess
 from compilebench.sweep.plan import Planned
-from compilebench.sweep.scheduler import WHOLE_MACHINE, Demand, Scheduler
+from compilebench.sweep.resources import Demand, Placement
+from compilebench.sweep.scheduler import Scheduler
 from compilebench.sweep.session import Session
 
 MOST_AT_ONCE = 4
@@ -47,7 +48,7 @@ class Prober:
     def __init__(self, session: Session, planned: Planned, peak_bytes: int) -> None:
         self.deadline = float("inf")
         self.session = session
-        self._entry = planned.entry
+        self._entry, self._expected_bytes = planned.entry, planned.memory_bytes
         options = session.request.options.with_settings(cache="cold", export_profiler_trace=False, jobs=None)
         self._settings, limits = options.settings, session.limits(options.settings)
         self._root = session.server.scratch / "probes"
@@ -55,8 +56,9 @@ class Prober:
         self._root.mkdir()
         # A search splits its range by the number of trials that run at once, so that number is fixed.
         fitting = limits.memory_bytes // max(2 * peak_bytes, planned.memory_bytes)
-        is_alone = planned.case.device != "cpu" or planned.case.ddp
-        self.slots = 1 if is_alone else max(1, min(limits.cores, MOST_AT_ONCE, fitting))
+        if (demand := self._demand(Trial(planned.case))).cards:
+            fitting = min(fitting, limits.fitting_on_cards(demand))
+        self.slots = 1 if planned.case.ddp else max(1, min(limits.cores, MOST_AT_ONCE, fitting))
         each = self._settings.memory_limit or limits.memory_bytes // self.slots
         self._limits = replace(limits, cores=self.slots, worker_memory_bytes=each)
 
@@ -72,10 +74,10 @@ class Prober:
         """In order, up to the first that `until` accepts. Later trials that have begun are stopped."""
         queued, done, ordered = list(trials), dict[int, TrialResult](), list[TrialResult]()
         with Scheduler[int, CaseProcess](
-            self._limits, lambda at: self._start(queued[at]), CaseProcess.wait
+            self._limits, lambda at, placement: self._start(queued[at], placement), CaseProcess.wait
         ) as scheduler:
             for place, trial in enumerate(queued):
-                scheduler.submit(place, WHOLE_MACHINE if trial.timed else Demand())
+                scheduler.submit(place, self._demand(trial))
             while len(ordered) < len(queued) and not any(map(until, ordered[-1:])):
                 if len(ordered) in done:
                     ordered.append(done[len(ordered)])
@@ -88,7 +90,12 @@ class Prober:
             scheduler.cancel()
         return ordered
 
-    def _start(self, trial: Trial) -> CaseProcess:
+    def _demand(self, trial: Trial) -> Demand:
+        """The number of slots has allowed for the host's memory already."""
+        demand = replace(self.session.demand(trial.case, self._expected_bytes), memory_bytes=0)
+        return demand.with_whole_machine() if trial.timed else demand
+
+    def _start(self, trial: Trial, placement: Placement) -> CaseProcess:
         folder = Path(tempfile.mkdtemp(dir=self._root))
         task = protocol.Measure(
             trial.case,
@@ -100,4 +107,4 @@ class Prober:
             unity_build=not trial.timed and not self._settings.stock_build,
             probe=trial.probe,
         )
-        return self.session.start(task, folder / "log")
+        return self.session.start(task, folder / "log", placement)

@@ -59,6 +59,7 @@ def _options(task: protocol.Measure) -> MeasureOptions:
 
 
 def _measure(task: protocol.Measure, supervisor: Connection) -> None:
+    task = setup.take_card(task)
     case = task.case
     report_new_secrets(task.folder)
     ranks = OtherRanks(task) if case.ddp else None

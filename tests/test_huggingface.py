@@ -10,6 +10,7 @@ from compilebench.errors import UserError
 from compilebench.records.case import Case
 from compilebench.records.suite import Entry
 from compilebench.sweep import plan
+from compilebench.worker.check import calls
 from compilebench.worker.context import WorkerContext
 from compilebench.worker.pipeline import MeasureOptions, run_case
 from compilebench_suites.huggingface import loader, shrinking
@@ -100,6 +101,15 @@ def test_a_decode_step_continues_its_prompt_and_can_repeat():
         workload.model.cache.layers[0].values[:, :, 15] = 0
         assert not torch.equal(workload.model(**step), first)
     assert (workload.tokens, load("DistillGPT2:prefill").tokens) == (2, 32)
+
+
+@pytest.mark.parametrize("name", [name for name in SUITE.catalog.models if name.endswith(":decode")])
+def test_a_decode_step_runs_on_the_device_that_it_is_moved_to(name):
+    with calls.prepared(load(name), case(name).model_copy(update={"device": "meta"})) as workload:
+        # Meta tensors have no values, so the model must take the paths that it takes when it is compiled.
+        step = torch.compile(workload.model, backend="eager")
+        with torch.no_grad():
+            assert step(**workload.calls[0].kwargs).is_meta
 
 
 @pytest.mark.parametrize("name", ["T5Small", "google/gemma-3-270m:decode"])

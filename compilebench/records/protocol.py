@@ -139,7 +139,9 @@ class Phase:
     name: str
 
 
+LOADING_BACKEND, LOADING_MODEL = Phase("loading the backend"), Phase("loading the model")
 COMPILING = Phase("compiling or running compiled code")
+TIMING, MEASURING_MEMORY = Phase("timing"), Phase("measuring memory")
 
 
 @dataclass(frozen=True)

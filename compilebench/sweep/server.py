@@ -92,6 +92,7 @@ def fork_server(only_cpu: bool, directory: str, timed: bool) -> Iterator[ForkSer
     ):
         environment = {"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
         environment["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/server-cache"
+        environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or asking if there is a GPU would spoil forks
         if not timed:  # huge pages for large tensors, which a timing must not get unasked
             environment.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         if only_cpu:  # or Dynamo would initialise a GPU before the fork

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import platform
 import sys
+import time
 from importlib import metadata
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import torch
 from compilebench.errors import UserError, unknown
 from compilebench.records import torch_source
 from compilebench.records.environment import Environment
-from compilebench.records.protocol import EnvironmentQuery, EnvironmentReport
+from compilebench.records.protocol import Accelerator, EnvironmentQuery, EnvironmentReport
 from compilebench.records.suite import Suite
 from compilebench.system import machine
 from compilebench.text import describe
@@ -23,6 +24,8 @@ from compilebench.worker.ddp.group import device_of
 from compilebench.worker.perf import allocator
 
 LIBRARIES = ("numpy", "timm", "torchvision", "transformers", "triton")
+CONTEXT_BYTES = 2**30  # what a driver and one process take of an idle card
+MATRIX_SIDE = 1536
 
 
 def query_environment(request: EnvironmentQuery) -> EnvironmentReport:
@@ -32,7 +35,55 @@ def query_environment(request: EnvironmentQuery) -> EnvironmentReport:
     found = [devices.resolve(device) for device in request.devices or [None]]
     for device in found:
         devices.resolve(device_of(device, request.ranks - 1))
-    return EnvironmentReport(_environment(min(found, key="cpu".__eq__)), suite_of, known, inductors)
+    environment = _environment(min(found, key="cpu".__eq__))
+    return EnvironmentReport(environment, suite_of, known, inductors, _accelerators(found))
+
+
+def _accelerators(requested: list[str]) -> tuple[Accelerator, ...]:
+    """To measure one takes a context on it, so the first of each name stands for those not asked for."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    # Where tasks are not forked, an accelerator that no case uses is of no concern to the server.
+    if not accelerator or (set(requested) == {"cpu"} and not machine.fork_is_safe()):
+        return ()
+    found: list[Accelerator] = []
+    for index in range(torch.accelerator.device_count()):
+        device = f"{accelerator.type}:{index}"
+        name = devices.accelerator_name(device) or accelerator.type
+        twin = next((other for other in found if other.name == name and other.free_bytes), None)
+        if device not in requested and accelerator.type not in requested:
+            found.append(Accelerator(device, name))
+        elif device not in requested and twin and (total := _total_bytes(device)):
+            found.append(Accelerator(device, name, max(0, total - CONTEXT_BYTES), twin.float64_flops))
+        else:
+            found.append(Accelerator(device, name, _free_bytes(device), _float64_flops(device)))
+    return tuple(found)
+
+
+def _total_bytes(device: str) -> int:
+    with contextlib.suppress(AttributeError, RuntimeError):
+        return int(torch.get_device_module(device).get_device_properties(device).total_memory)
+    return 0
+
+
+def _free_bytes(device: str) -> int:
+    with contextlib.suppress(AttributeError, RuntimeError):
+        return int(torch.get_device_module(device).mem_get_info(device)[0])
+    return _total_bytes(device)
+
+
+def _float64_flops(device: str) -> float:
+    """The best of a few products, of which the first also loads the library."""
+    seconds, synchronise = [], devices.synchroniser(device)
+    try:
+        matrix = torch.ones(MATRIX_SIDE, MATRIX_SIDE, dtype=torch.float64, device=device)
+        for _ in range(4):
+            began = time.perf_counter()
+            matrix @ matrix
+            synchronise()
+            seconds.append(time.perf_counter() - began)
+    except (RuntimeError, TypeError):  # it has no float64
+        return 0.0
+    return 2 * MATRIX_SIDE**3 / min(seconds)
 
 
 def _suite_of(model: str, suites: tuple[Suite, ...]) -> str:

@@ -41,6 +41,7 @@ class Server:
         self._children: set[int] = set()
         self._helpers: set[int] = set()  # the processes that this one's own imports started
         self._warmed_up: protocol.WarmUp | None = None
+        self._has_inductor = False
 
     def serve(self) -> NoReturn:
         orphans.adopt()
@@ -74,7 +75,9 @@ class Server:
 
                 answer = warm_up(request)
                 self._warmed_up = request
-            case protocol.Fork():
+            case protocol.Fork(task):
+                if isinstance(task, protocol.WarmUp) and task.toolchain:
+                    self._preload_inductor(task.toolchain)
                 return self._fork(request, recv_handle(self._supervisor))
             case protocol.Reap(pid):
                 self._children.discard(pid)
@@ -84,6 +87,15 @@ class Server:
                 return code
         self._helpers = orphans.children()
         return answer
+
+    def _preload_inductor(self, folder: Path) -> None:
+        """A warm-up in a process of its own leaves the cases nothing to inherit."""
+        from compilebench.worker.compile import toolchain
+
+        if not self._has_inductor and machine.fork_is_safe():
+            toolchain.preload(folder)
+            self._has_inductor = True
+            self._helpers = orphans.children() - self._children
 
     def _fork(self, request: protocol.Fork, channel: int) -> int:
         gc.freeze()  # or each child's collections would scan, and so copy, everything imported here

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import resource
 import sys
 import threading
@@ -10,15 +11,23 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 import psutil
+import torch
 
 from compilebench.records import protocol
+from compilebench.records.hooks import Hook
 from compilebench.records.result import Result, Status
 from compilebench.system.files import digest
 from compilebench.text import one_line
-from compilebench.worker.compile import backends, cache_keys
+from compilebench.worker.compile import backends, cache_keys, toolchain
 from compilebench.worker.context import WorkerContext
+from compilebench.worker.device_lock import DeviceLock
+from compilebench.worker.internals import device_use
 from compilebench.worker.perf import openmp
 from compilebench.worker.shared_files import KeptFiles, SharedFiles
+
+# Loading is long, and asks little more of a device than to take copies. Nobody should wait for it.
+OFF_THE_DEVICE = (protocol.LOADING_BACKEND, protocol.LOADING_MODEL)
+MEASURING = (protocol.TIMING, protocol.MEASURING_MEMORY)
 
 
 class SupervisedContext(WorkerContext):
@@ -36,6 +45,12 @@ class SupervisedContext(WorkerContext):
             folder = task.cache / "references" / digest(task.case.eager_side.encode())[:16]
             references = KeptFiles(folder, cache_keys.eager_code, self.shared)
         super().__init__(task.broken, references)
+        self.float64_flops = task.accelerator.float64_flops if task.accelerator else 0.0
+        self._shares_device = task.workers > 1 and task.case.device != "cpu"
+        self._needs_warm_up = bool(task.device_lock) and not task.probe
+        self._device_lock = None
+        if task.device_lock and not task.case.ddp:  # ranks have the whole machine
+            self._device_lock = DeviceLock(task.device_lock, self._clock, _drain_device)
         self._first_unity_build = threading.Lock()
         self._inherited = psutil.Process().memory_info().rss
         self._eager_peak = 0
@@ -52,27 +67,46 @@ class SupervisedContext(WorkerContext):
         self.send(protocol.Finished(result.model_copy(update={"reason": one_line(reason)})))
 
     def enter(self, phase: str) -> None:
+        entered = protocol.Phase(phase)
+        if self._needs_warm_up and entered == protocol.LOADING_MODEL:  # which seeds the generators afterwards
+            self._needs_warm_up = False
+            if backends.is_torchs(self._case.backend) and backends.uses_inductor(self._case.backend):
+                toolchain.warm_up_worker(self._case.device)
+        if self._shares_device and entered not in MEASURING:
+            _give_back_device_memory()
+        if self._device_lock:
+            self._device_lock.take_turn(uses_device=entered not in OFF_THE_DEVICE)
         super().enter(phase)
         print(f"[compilebench {self._clock() - self._started:7.2f} s] {phase}", file=sys.stderr)
-        self.send(protocol.Phase(phase))
+        self.send(entered)
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        self.send(protocol.Quiet(wanted=True))
-        self._supervisor.recv()
-        self._no_spin.end()
-        try:
-            yield
-        finally:
-            self._no_spin.begin()
-            self.send(protocol.Quiet(wanted=False))
+        # The lock comes first, since a case that is paused can neither drain its kernels nor let go.
+        with self._device_lock.exclusive() if self._device_lock else contextlib.nullcontext():
+            self.send(protocol.Quiet(wanted=True))
+            self._supervisor.recv()
+            self._no_spin.end()
+            try:
+                yield
+            finally:
+                self._no_spin.begin()
+                self.send(protocol.Quiet(wanted=False))
 
     def start_compiling(self, so_far: Result) -> None:
         # What another backend reads, apart from its modules, is not known.
         if self.graph_cache_tag and not so_far.as_written and backends.is_torchs(self._case.backend):
             self.graph_cache_tag.reuse()
         self.send(protocol.Known(so_far))
+        if lock := self._device_lock:
+            if Hook.PHASES not in self.broken:
+                device_use.report_compiles(lock)
+            with contextlib.suppress(AttributeError, ImportError):
+                device_use.surround_benchmarks(functools.partial(lock.exclusive, linger=True))
         super().start_compiling(so_far)
+
+    def note_short_of_device_memory(self) -> None:
+        self.send(protocol.Notice.SHORT_OF_DEVICE_MEMORY)
 
     def note_unity_build(self) -> None:
         if self._first_unity_build.acquire(blocking=False):
@@ -92,6 +126,24 @@ class SupervisedContext(WorkerContext):
         self.out_of_disk |= _is_out_of_disk(error)
         with contextlib.suppress(OSError):  # the log's own disk may be the full one
             traceback.print_exception(error)
+
+
+def _drain_device() -> None:
+    with contextlib.suppress(RuntimeError):  # a kernel's fault is raised again by the case's next operator
+        if _device_is_in_use():
+            torch.accelerator.synchronize()
+
+
+def _give_back_device_memory() -> None:
+    with contextlib.suppress(RuntimeError):
+        if _device_is_in_use():
+            torch.accelerator.empty_cache()
+
+
+def _device_is_in_use() -> bool:
+    accelerator = torch.accelerator.current_accelerator()
+    module = accelerator and torch.get_device_module(accelerator)
+    return bool(module and getattr(module, "is_initialized", module.is_available)())
 
 
 def _is_out_of_disk(error: BaseException | None) -> bool:

@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import StaticCache
+from transformers import StaticCache, StaticLayer
 
 from compilebench.catalog.api import UserError, Workload
 from compilebench_suites.huggingface.batches import Batch, Batches
 
 CACHE_KEYWORDS = ("cache", "past_key_values")  # it was renamed within transformers 5
+CROPS_ITSELF = hasattr(StaticLayer, "crop")  # in transformers 5.17 it does not
+DEVICES = ("device", "indexer_device")  # under which a layer remembers where it was filled
 
 
 class DecodeStep(nn.Module):
@@ -21,12 +23,34 @@ class DecodeStep(nn.Module):
         super().__init__()
         self.model = model
         self.cache = cache
-        self.keyword = next(iter(_accepted(model, dict.fromkeys(CACHE_KEYWORDS))), CACHE_KEYWORDS[-1])
+        self.keyword = _cache_keyword(model)
+        self._point_cache_at(None)
 
     def forward(self, **inputs: torch.Tensor) -> Any:
+        self._point_cache_at(inputs["input_ids"].device)
         logits = self.model(**inputs, **{self.keyword: self.cache}).logits
-        self.cache.crop(-1)
+        self._take_back()
+        self._point_cache_at(None)
         return logits
+
+    def _point_cache_at(self, device: torch.device | None) -> None:
+        """Between steps it remembers none, so that it can be moved like the weights."""
+        for layer in self.cache.layers:
+            for name in DEVICES:
+                if hasattr(layer, name):
+                    setattr(layer, name, device)
+
+    def _take_back(self) -> None:
+        if CROPS_ITSELF:
+            self.cache.crop(-1)
+            return
+        layers: list[Any] = self.cache.layers
+        for layer in layers:
+            layer.cumulative_length.sub_(1)
+            if layer.is_sliding:
+                layer.cumulative_length_int -= 1
+            if getattr(layer, "is_indexer_initialized", False):
+                layer.indexer_cumulative_length.sub_(1)
 
 
 def prefill(model: Any, batches: Batches, size: int) -> Workload:
@@ -40,9 +64,8 @@ def prefill(model: Any, batches: Batches, size: int) -> Workload:
 def decode(model: Any, batches: Batches, size: int) -> Workload:
     cache = StaticCache(config=model.config, max_cache_len=batches.length + 1)
     prompts = _prompts(model, batches, size)
-    stepper = DecodeStep(model, cache)
-    model(**prompts, **{stepper.keyword: cache})
-    if not cache.is_croppable:
+    model(**prompts, **{_cache_keyword(model): cache})
+    if not _can_take_back(cache, batches.length + 1):
         raise UserError(
             "its cache cannot take a token back: it is recurrent, or its window is shorter than the prompt"
         )
@@ -57,7 +80,20 @@ def decode(model: Any, batches: Batches, size: int) -> Workload:
         }
         return _accepted(model, step)
 
-    return replace(Workload.drawn(stepper, draw, size), tokens=size)
+    return replace(Workload.drawn(DecodeStep(model, cache), draw, size), tokens=size)
+
+
+def _cache_keyword(model: Any) -> str:
+    return next(iter(_accepted(model, dict.fromkeys(CACHE_KEYWORDS))), CACHE_KEYWORDS[-1])
+
+
+def _can_take_back(cache: StaticCache, length: int) -> bool:
+    if CROPS_ITSELF:
+        return bool(cache.is_croppable)
+    return all(
+        isinstance(layer, StaticLayer) and layer.max_cache_len >= length and not hasattr(layer, "conv_states")
+        for layer in cache.layers
+    )
 
 
 def _prompts(model: Any, batches: Batches, size: int) -> Batch:

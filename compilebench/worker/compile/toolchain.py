@@ -18,7 +18,7 @@ from compilebench.system import machine
 from compilebench.text import describe
 from compilebench.worker import internals, self_test
 from compilebench.worker.compile.compilation import Compilation
-from compilebench.worker.internals import dynamo, inductor_use
+from compilebench.worker.internals import dynamo, inductor_use, start_up
 
 INSTALL_COMPILER = "Install one (Debian and Ubuntu: apt install g++), or set CXX to one that works."
 INSTALL_HEADERS = "Install Python's headers (Debian and Ubuntu: apt install python3-dev)."
@@ -47,6 +47,30 @@ def warm_up(request: WarmUp) -> frozenset[Hook]:
     return broken
 
 
+def preload(toolchain: Path) -> None:
+    """The part of a warm-up that is safe in a fork server which can see an accelerator."""
+    start_up.import_inductor()
+    with contextlib.suppress(AttributeError, ImportError):
+        internals.keep_headers_in(toolchain)
+        start_up.share_probes(Path(tempfile.mkdtemp()))
+
+
+def warm_up_worker(device: str) -> None:
+    """Pay for what no fork passes on: patterns traced on the device, Triton's driver and the compile pool.
+
+    A compiler that does not work is for the case itself to report.
+    """
+    with contextlib.suppress(Exception), internals.distribution_validation_kept(), torch.no_grad():
+        start_up.compile_plainly(_one_line)(torch.ones(3, 3, device=device))
+        start_up.wait_for_compile_pool()
+    dynamo.reset()
+
+
+def _one_line(x: torch.Tensor) -> torch.Tensor:
+    """The transpose has Inductor load the parts of SymPy that simplify strides."""
+    return x.atan() * 0.37 + x.T
+
+
 def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> frozenset[Hook]:
     """It is small enough to run on one thread, and unlike any in a model."""
     if device == "cpu" and Hook.TOOLCHAIN not in broken and compiler_version() is None:
@@ -56,15 +80,15 @@ def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> 
     try:
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(internals.preparing_toolchain(toolchain))
+                if device == "cpu":  # an accelerator's kernels need neither the probes nor the header
+                    stack.enter_context(internals.preparing_toolchain(toolchain))
             except (AttributeError, ImportError, TypeError):
                 broken |= {Hook.TOOLCHAIN}
             # Never from a kept cache, which would hide a compiler that has broken since.
             internals.use_cache(Path(tempfile.mkdtemp()))
             stack.enter_context(internals.without_compile_pool())
             with torch.no_grad(), compilation.begun(), compilation.metered(), compilation.forward():
-                # The transpose has Inductor load the parts of SymPy that simplify strides.
-                compilation.compile(lambda x: x.atan() * 0.37 + x.T)(torch.ones(3, 3, device=device))
+                compilation.compile(_one_line)(torch.ones(3, 3, device=device))
     except Exception as error:
         lines = "".join(traceback.format_exception(error)).splitlines()
         quoted = next((line for line in lines if "error:" in line and "Error:" not in line), describe(error))

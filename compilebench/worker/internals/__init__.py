@@ -196,14 +196,20 @@ def without_compile_pool() -> AbstractContextManager[Any]:
     return patch
 
 
+def keep_headers_in(cache: Path) -> None:
+    from torch._inductor import codecache
+
+    codecache._HEADER_DIR = str(cache / "precompiled_headers")
+    codecache._HEADER_LOCK_DIR = str(cache / "precompiled_headers" / "locks")
+
+
 @contextlib.contextmanager
 def preparing_toolchain(cache: Path) -> Iterator[None]:
     """Run the instruction-set probes side by side, and start on the header that the body's compile needs."""
     from torch._inductor import codecache, cpu_vec_isa
 
     use_cache(cache)
-    codecache._HEADER_DIR = str(cache / "precompiled_headers")
-    codecache._HEADER_LOCK_DIR = str(cache / "precompiled_headers" / "locks")
+    keep_headers_in(cache)
     flags = set(cpu_vec_isa.x86_isa_checker())
     candidates = [isa for isa in cpu_vec_isa.supported_vec_isa_list if flags.issuperset(str(isa).split())]
     # Each probe imports this, and threads must not race to do so.

@@ -32,9 +32,12 @@ OPERATORS_THAT_COMPILE = ("torch._higher_order_ops", "torch.nn.attention")
 COMPILED_AUTOGRAD = "torch._dynamo.compiled_autograd._enable({}, dynamic=False)"  # as a script writes it
 
 
-class CompileListener(Protocol):
+class PhaseListener(Protocol):
     def phase_entered(self, phase: str) -> None: ...
     def phase_left(self) -> None: ...
+
+
+class CompileListener(PhaseListener, Protocol):
     def graph_compiled(self) -> None: ...
     def backend_raised(self, error: Exception) -> None: ...
     def graph_ran(self) -> None: ...
@@ -48,7 +51,7 @@ def untraced(hook: Callable[..., Any]) -> Any:
     return torch.compiler.disable(hook)
 
 
-def reporting_phases(listener: CompileListener) -> AbstractContextManager[Any]:
+def reporting_phases(listener: PhaseListener) -> AbstractContextManager[Any]:
     phases = dict(PHASE_OF_EVENT)
     logger = utils.get_chromium_event_logger()
     start, end = logger.log_event_start, logger.log_event_end

@@ -229,16 +229,22 @@ def test_a_timed_case_holds_the_lock_as_each_of_its_phases_needs(file, tmp_path,
     )
     ours, theirs = multiprocessing.Pipe()
     threads, seen = torch.get_num_threads(), []
-    worker = threading.Thread(target=_run_timed_case, args=(task, file, theirs), daemon=True)
-    worker.start()
-    while ours.poll(3 * SOON_S) and not isinstance(message := ours.recv(), protocol.Finished):
-        if message == protocol.Quiet(wanted=True):
-            seen.append(("asking for quiet", state(file)))
-            ours.send(None)
-        else:
-            seen.append(message)
+
+    def supervise():
+        while not isinstance(message := ours.recv(), protocol.Finished):
+            if message == protocol.Quiet(wanted=True):
+                seen.append(("asking for quiet", state(file)))
+                ours.send(None)
+            else:
+                seen.append(message)
+        seen.append(message.result.status)
+
+    supervisor = threading.Thread(target=supervise, daemon=True)
+    supervisor.start()
+    _run_timed_case(task, file, theirs)
+    supervisor.join()
     torch.set_num_threads(threads)
-    assert message.result.status == "pass"
+    assert seen[-1] == "pass"
     assert {each for each in seen if isinstance(each, tuple)} == {
         ("rate", 5.0),
         ("compiling", "free"),

@@ -10,9 +10,9 @@ from compilebench.errors import UserError
 from compilebench.records.case import Case
 from compilebench.records.suite import Entry
 from compilebench.sweep import plan
-from compilebench.worker.check import calls
 from compilebench.worker.context import WorkerContext
 from compilebench.worker.pipeline import MeasureOptions, run_case
+from compilebench.worker.state.walk import tensors_in
 from compilebench_suites.huggingface import loader, shrinking
 
 SUITE = installed("huggingface")
@@ -105,11 +105,17 @@ def test_a_decode_step_continues_its_prompt_and_can_repeat():
 
 @pytest.mark.parametrize("name", [name for name in SUITE.catalog.models if name.endswith(":decode")])
 def test_a_decode_step_runs_on_the_device_that_it_is_moved_to(name):
-    with calls.prepared(load(name), case(name).model_copy(update={"device": "meta"})) as workload:
-        # Meta tensors have no values, so the model must take the paths that it takes when it is compiled.
-        step = torch.compile(workload.model, backend="eager")
-        with torch.no_grad():
-            assert step(**workload.calls[0].kwargs).is_meta
+    workload = load(name)
+    for tensor in tensors_in((workload.model, workload.calls)):
+        moved = tensor.detach().to("meta")
+        torch.utils.swap_tensors(tensor, type(tensor)(moved) if tensor.requires_grad else moved)
+    # Meta tensors have no values, so the model must take the paths that it takes when it is compiled.
+    torch.compiler.reset()
+    step = torch.compile(workload.model, backend="eager", fullgraph=True)
+    with torch.no_grad():
+        assert step(**workload.calls[0].kwargs).is_meta
+        with torch.compiler.set_stance("fail_on_recompile"):
+            step(**workload.calls[0].kwargs)
 
 
 @pytest.mark.parametrize("name", ["T5Small", "google/gemma-3-270m:decode"])

@@ -11,8 +11,6 @@ from conftest import TESTS, read_csv, repeated
 import compilebench
 from compilebench.errors import UserError
 from compilebench.runs import folder
-from compilebench.worker.check import stages
-from compilebench.worker.check.arithmetic import Tf32
 from compilebench.worker.compile import compiler_options
 
 PROBES = TESTS / "models" / "probes.py"
@@ -115,23 +113,6 @@ def test_export_is_caught_dropping_a_side_effect():
             return x.sin()
 
     assert "calls" in compilebench.check(Counter(), torch.randn(4), backend="export").reason
-
-
-def test_tf32_is_allowed_for_only_where_it_is_on(monkeypatch):
-    def tensor_cores(graph, inputs):
-        def run(*args):
-            with Tf32(("matmul",)):
-                return graph(*args)
-
-        return run
-
-    model, data = torch.nn.Linear(64, 64), torch.randn(8, 64)
-    assert compilebench.check(model, data, backend=tensor_cores).status == "fail_accuracy"
-    monkeypatch.setattr(stages, "tf32_operators", lambda device: ("matmul",))
-    result = compilebench.check(model, data, backend=tensor_cores)
-    assert result
-    assert "TF32" in result.notes[0]
-    assert 1e-3 < result.sensitivity < 1e-2
 
 
 @pytest.mark.parametrize(

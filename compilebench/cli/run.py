@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 def run(**typed: Any) -> Exit:
     """Check and time models under torch.compile.
 
-    The options that choose models can be repeated. So can those from --variant to --seed, and their
-    values multiply the cases.
+    The options that choose models can be repeated. So can those from --variant to --operand-precision,
+    and their values multiply the cases.
     """
     from compilebench.cli.dry_run import print_plan
     from compilebench.runs import expected, folder, output_file
@@ -116,6 +116,12 @@ def _options(given: dict[str, Any]) -> tuple[Options, str, "Run | None"]:
         options, directory = recorded_options.to_rerun(earlier, options, given["directory"])
     elif given["resume"] and options == Options(settings=Settings(max_failures=limit)):
         options, directory = recorded_options.to_resume(folder.read(given["out"]), limit, given["directory"])
+    elif given["resume"] and folder.has_run(given["out"]):
+        options = options.with_upstream_defaults(
+            folder.read(given["out"]).manifest.options.selection.upstream_defaults
+        )
+    elif given["output"]:
+        options = options.with_upstream_defaults(upstream_flags.defaults(given))
     settings = options.settings
     if settings.warm_start and (settings.accuracy or settings.cache == "keep"):
         raise UserError(

@@ -13,6 +13,7 @@ import click
 from compilebench.cli.upstream_refusals import REFUSALS
 from compilebench.errors import UserError
 from compilebench.records.case import AMP, CompileMode
+from compilebench.records.options import UpstreamDefault
 
 FLAG = None  # as a type: it takes no value
 ALWAYS_CHECKED_CALLS = 3
@@ -182,6 +183,15 @@ def translated(given: dict[str, Any]) -> dict[str, Any]:
     return ours
 
 
+def defaults(given: dict[str, Any]) -> tuple[UpstreamDefault, ...]:
+    """What upstream switches on for a GPU unasked. It checks accuracy without TF32."""
+    wanted: dict[UpstreamDefault, bool] = {
+        "cudagraphs": not given["no_cudagraphs"],
+        "tf32": not given["accuracy"],
+    }
+    return tuple(name for name, is_on in wanted.items() if is_on)
+
+
 def _indexed(devices: tuple[str, ...], index: str) -> tuple[str, ...]:
     if not re.fullmatch("[0-9]{1,4}", index):
         raise UserError("--device-index takes one number. For several devices, use --ddp N or --shard.")
@@ -204,6 +214,7 @@ def _combine(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
         ours["shard"] = index + 1, count
     if "--dynamic-shapes" in theirs and not ours["dynamic_batch_only"]:
         ours |= {"dynamic": True, "config": (*ours["config"], "assume_static_by_default=false")}
+    ours["no_cudagraphs"] = "--disable-cudagraphs" in theirs
     if "--disable-cudagraphs" in theirs and ours["compile_mode"]:  # otherwise they are off already
         ours["config"] += ("triton.cudagraphs=false",)
     if "--device-index" in theirs:

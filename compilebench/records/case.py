@@ -18,6 +18,7 @@ from compilebench.records.base import Record
 Mode = Literal["inference", "training"]
 Dtype = Literal["native", "float32", "bfloat16", "float16", "amp-bfloat16", "amp-float16"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+OperandPrecision = Literal["tf32", "float16", "bfloat16"]
 # What differs between two values of an axis, which decides what two cases can share and compare.
 Effect = Literal[
     "compiler",  # only how the model is compiled, so the cases share one eager run
@@ -48,6 +49,7 @@ class Axis:
     opposite: str = ""  # the flag that selects a switch's default. Both flags give both values
     in_id: Literal["always", "when set", "when multiplied", "never"] = "when set"
     affects: Effect = "execution"
+    is_named: bool = False  # its value alone would be taken for another axis's, so the id has NAME=VALUE
 
 
 def _switch(flag: str, text: str, opposite: str = "", **traits: Any) -> Axis:
@@ -177,6 +179,19 @@ class Case(Record):
         int,
         _number("--seed", "Seeds weights and inputs. Default: 0.", (0, 2**31), affects="workload"),
     ] = 0
+    tf32: Annotated[
+        bool, _switch("--tf32", "On a GPU, let float32 matrix products use TF32.", affects="execution")
+    ] = False
+    operand_precision: Annotated[
+        OperandPrecision | Literal[""],
+        Axis(
+            "--operand-precision",
+            "Declare that the backend rounds the operands of matrix products and convolutions to this.",
+            choices=get_args(OperandPrecision),
+            affects="compiler",
+            is_named=True,
+        ),
+    ] = ""
 
     @property
     def training(self) -> bool:
@@ -228,7 +243,7 @@ class Case(Record):
         value, axis = getattr(self, name), _axes()[name]
         if isinstance(value, bool):
             return name if value else axis.opposite.removeprefix("--").replace("-", "_")
-        return f"{name}={value}" if axis.bounds else str(value)
+        return f"{name}={value}" if axis.bounds or axis.is_named else str(value)
 
     def flags(self) -> list[str]:
         """The arguments that select this configuration."""

@@ -13,6 +13,8 @@ DEFAULT_TIMEOUT_S = 1800.0
 # The flag that gives a suite a source directory, and what messages call that directory.
 SOURCE_DIR_FLAG, SOURCE_DIR_NOUN = "--torchbench-dir", "TorchBench checkout"
 
+UpstreamDefault = Literal["cudagraphs", "tf32"]
+
 
 class Selection(Record):
     """Which models."""
@@ -28,6 +30,7 @@ class Selection(Record):
     batch_sizes: dict[str, int] = Field(default_factory=dict)  # by model, in lower case
     shard: tuple[int, int] | None = None  # which, counted from 1, and of how many
     only: tuple[str, ...] = ()  # case ids, for --rerun-failed
+    upstream_defaults: tuple[UpstreamDefault, ...] = ()  # which --output brings to the cases on a GPU
 
     def keeps(self, name: str) -> bool:
         """Whether a model's name gets past the patterns of -k and -x."""
@@ -75,6 +78,10 @@ class Options(Record):
     def narrowed(self, case_ids: Iterable[str]) -> "Options":
         """The same options for these cases alone, whatever shard they were in."""
         selection = self.selection.model_copy(update={"only": tuple(case_ids), "shard": None})
+        return self.model_copy(update={"selection": selection})
+
+    def with_upstream_defaults(self, defaults: tuple[UpstreamDefault, ...]) -> "Options":
+        selection = self.selection.model_copy(update={"upstream_defaults": defaults})
         return self.model_copy(update={"selection": selection})
 
     def with_settings(self, **changed: Any) -> "Options":

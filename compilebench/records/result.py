@@ -145,6 +145,7 @@ class Result(Record):
     decided_by: str | None = None  # the last stage of evidence that the verdict needed
     calls_checked: int | None = None
     eager_rng: bool = False
+    tf32: tuple[str, ...] = ()  # the operators that used it in the program that was timed, or that failed
     as_written: bool = False  # what was checked is the model's own torch.compile, not the case's backend
     dtype: str | None = None
     batch_size: int | None = None

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
@@ -18,6 +19,7 @@ from compilebench.records.suite import Entry, Suite
 from compilebench.records.target import Target
 
 MOST_CASES = 100_000
+CUDA_GRAPHS = "triton.cudagraphs"
 # Guesses, which only decide the order and how many cases start at once.
 TRAINING_FACTOR = 3
 BYTES_PER_PARAMETER = 18  # the model, the copy that is run, the float64 copy, and some activations
@@ -150,6 +152,20 @@ def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Select
         values["dtype"] = "amp-bfloat16" if given["device"] == "cpu" else "amp-float16"
     elif values["dtype"] == "native" and not entry.build:
         values["dtype"] = "float32"
+    return values | _upstream_defaults(given, selection) if given["device"].startswith("cuda") else values
+
+
+def _upstream_defaults(given: dict[str, Any], selection: Selection) -> dict[str, Any]:
+    """They give way to whatever was asked for."""
+    values: dict[str, Any] = {"tf32": given.get("tf32", "tf32" in selection.upstream_defaults)}
+    options = shlex.split(given.get("config", ""))
+    is_set = "compile_mode" in given or any(each.partition("=")[0].endswith(CUDA_GRAPHS) for each in options)
+    if (
+        "cudagraphs" in selection.upstream_defaults
+        and given.get("backend", "inductor") == "inductor"
+        and not is_set
+    ):
+        values["config"] = shlex.join(sorted([*options, f"{CUDA_GRAPHS}=true"]))
     return values
 
 
@@ -161,6 +177,8 @@ def has_inductor_option(case: Case, report: EnvironmentReport) -> bool:
 def _why_impossible(case: Case, entry: Entry, report: EnvironmentReport) -> str:
     if case.mode not in entry.modes:
         return f"it does not run in {case.mode}"
+    if case.tf32 and not case.device.startswith("cuda"):
+        return "TF32 is for CUDA devices only"
     if case.variant and not entry.fast_variant:
         return "it has no variants"
     if not report.uses_inductor.get(case.backend, True) and has_inductor_option(case, report):

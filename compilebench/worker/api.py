@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from compilebench.errors import UserError
-from compilebench.records.case import USER_SUITE, Case, Dtype
+from compilebench.records.case import USER_SUITE, Case, Dtype, OperandPrecision
 from compilebench.records.result import Result
 from compilebench.worker import internals, self_test
 from compilebench.worker.compile import backends
@@ -32,6 +32,7 @@ def check(
     dtype: Dtype = "native",
     dynamic: bool = False,
     seed: int = 0,
+    operand_precision: OperandPrecision | None = None,
 ) -> Result:
     """Compile `model` and say whether it behaves as it does eagerly.
 
@@ -67,6 +68,7 @@ def check(
             dynamic=dynamic,
             threads=torch.get_num_threads(),
             seed=seed,
+            operand_precision=operand_precision or "",
         )
         return run_case(case, build, resolved, MeasureOptions(), context, workload)
 

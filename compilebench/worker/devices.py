@@ -1,18 +1,25 @@
 """What differs between the CPU and an accelerator."""
 
+import contextlib
 import itertools
 import pickle
 import random
 import shutil
 import subprocess
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from compilebench.errors import UserError
 from compilebench.worker import internals
+
+T = TypeVar("T")
+
+WORTH_MOVING = 2**20  # elements, beyond which arithmetic on a GPU repays the copy
+NEARLY_FULL = 2**30  # bytes free
+CUDA_OUT_OF_MEMORY = 2  # the runtime's error code
 
 
 def resolve(requested: str | None) -> str:
@@ -44,15 +51,6 @@ def driver(device: str) -> str | None:
     return getattr(properties and properties(device), "driver_version", None) or torch.version.hip
 
 
-def tf32_operators(device: str) -> tuple[str, ...]:
-    """Those that torch may now run on float32 operands cut to ten bits."""
-    if not device.startswith("cuda"):
-        return ()
-    cudnn: Any = torch.backends.cudnn
-    settings = {"convolution": cudnn.conv, "matmul": torch.backends.cuda.matmul}
-    return tuple(name for name, setting in settings.items() if setting.fp32_precision == "tf32")
-
-
 def select(device: str) -> None:
     """Initialise it, so that it is seeded, and make it where a model's own `.cuda()` puts a tensor."""
     if device != "cpu":
@@ -76,8 +74,50 @@ def peak_allocation(device: str, run: Callable[[], object]) -> int | None:
     return torch.accelerator.max_memory_allocated(device) - before
 
 
+def graph_pool_bytes(device: str) -> int:
+    """What CUDA graphs hold for their replays, during which the allocator sees nothing."""
+    if not device.startswith("cuda"):
+        return 0
+    segments = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
+    return sum(segment["total_size"] for segment in segments if any(segment["segment_pool_id"]))
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    inner = getattr(error, "inner_exception", None)  # of a backend, as Dynamo wraps it
+    return (
+        isinstance(error, MemoryError | torch.OutOfMemoryError)
+        or (
+            isinstance(error, torch.AcceleratorError)
+            and getattr(error, "error_code", 0) == CUDA_OUT_OF_MEMORY
+        )
+        or "can't allocate memory" in str(error)
+        or (isinstance(inner, BaseException) and is_out_of_memory(inner))
+    )
+
+
+def is_short_of_memory(device: str, error: BaseException) -> bool:
+    """Whether a full accelerator may be the cause. cuBLAS and cuDNN report that as errors of their own."""
+    if device == "cpu":
+        return False
+    with contextlib.suppress(RuntimeError):  # the device cannot tell, or the error has left it unusable
+        return is_out_of_memory(error) or torch.accelerator.get_memory_info(device)[0] < NEARLY_FULL
+    return False
+
+
+def is_usable(device: str) -> bool:
+    """False after a device-side assert, which fails everything that follows it in the process."""
+    with contextlib.suppress(RuntimeError):
+        synchroniser(device)()
+        return True
+    return False
+
+
+def computed(device: str, function: Callable[..., T], *tensors: torch.Tensor) -> T:
+    """`function(*tensors)`, on a GPU if that is quicker and there is room."""
+    if device.startswith("cuda") and tensors[0].numel() >= WORTH_MOVING:
+        with contextlib.suppress(torch.OutOfMemoryError):
+            return function(*(tensor.to(device) for tensor in tensors))
+    return function(*(tensor.cpu() for tensor in tensors))
 
 
 def seed_everything(seed: int) -> None:

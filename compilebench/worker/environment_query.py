@@ -17,7 +17,7 @@ from compilebench.records.protocol import Accelerator, EnvironmentQuery, Environ
 from compilebench.records.suite import Suite
 from compilebench.system import machine
 from compilebench.text import describe
-from compilebench.worker import devices
+from compilebench.worker import devices, tf32
 from compilebench.worker.compile import backends, compiler_options
 from compilebench.worker.compile.toolchain import compiler_version
 from compilebench.worker.ddp.group import device_of
@@ -123,7 +123,7 @@ def _environment(device: str) -> Environment:
         device=device,
         accelerator=devices.accelerator_name(device),
         driver=devices.driver(device),
-        tf32=devices.tf32_operators(device),
+        tf32=tf32.operators(device),
         compiler=compiler_version(),
         allocator=allocator.describe(),
         torch_source=torch_source.digests(str(Path(torch.__file__).parent)),

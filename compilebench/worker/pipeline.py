@@ -14,7 +14,7 @@ from compilebench.records.hooks import Hook, loss
 from compilebench.records.protocol import COMPILER_TRACE
 from compilebench.records.result import Result, Skip, Status
 from compilebench.text import describe, one_line
-from compilebench.worker import devices
+from compilebench.worker import devices, tf32
 from compilebench.worker.check import calls, trace
 from compilebench.worker.check.fingerprint import fingerprint
 from compilebench.worker.check.judge import Verdict
@@ -23,6 +23,7 @@ from compilebench.worker.check.reweighting import reweighted_failure
 from compilebench.worker.check.runner import CallError, Runner, RunOptions, first_eager_run
 from compilebench.worker.check.stages import Evidence, check
 from compilebench.worker.check.tolerances import Tolerances
+from compilebench.worker.check.without_tf32 import checked_without_tf32
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.compile.compilation import Compilation
 from compilebench.worker.context import WorkerContext
@@ -38,6 +39,7 @@ from compilebench.worker.state.tensors import Copier
 from compilebench.worker.state.workload import SkipError, Workload
 
 SLOWER = 0.9  # a case whose speedup is surely below this gets a trace of the compiler
+SLOW_FLOAT64 = 5e12  # FLOPs a second, under which the time of a float64 reference is estimated first
 FIRST_CALL = RunOptions(calls=1)
 
 
@@ -56,6 +58,12 @@ class MeasureOptions:
 
 class LoadError(Exception):
     """Building the model raised the exception that is this one's cause."""
+
+    @classmethod
+    def of(cls, cause: BaseException) -> "LoadError":
+        error = cls()
+        error.__cause__ = cause
+        return error
 
 
 class Draft(Result):
@@ -104,8 +112,14 @@ def run_case(
 
         context.enter("running eagerly")
         rebuild = None if can_rewind((workload.model, workload.calls)) else partial(loaded, case, build)
-        runner = (RankRunner if case.ddp else Runner)(case, workload, rebuild, policy=options.policy)
+        # What is timed is compiled with torch's defaults. A verdict alone has no use for TF32.
+        allowed = tf32.operators(case.device, case.tf32) if options.compile_time or case.tf32 else ()
+        runner = (RankRunner if case.ddp else Runner)(
+            case, workload, rebuild, policy=options.policy, tf32=allowed
+        )
         runner, eager, notes = first_eager_run(runner)
+        has_tf32 = eager.precision == torch.float32 and runner.uses_tf32()
+        result.tf32 = allowed if has_tf32 else ()
         result.params = workload.parameter_count()
         result.dtype = case.dtype if calls.autocast_dtype(case) else str(runner.dtype).removeprefix("torch.")
 
@@ -113,7 +127,8 @@ def run_case(
         tally = flops.Tally() if options.flops and Hook.FLOPS not in context.broken else None
         watch = tally.watching if tally and not case.training else contextlib.nullcontext
         start = Evidence(runner, eager, Tolerances(runner.policy), context.fits, context.references, watch)
-        evidence, _ = check(replace(start, notes=notes), compiled=[])
+        start = replace(start, notes=notes, on_shortage=context.note_short_of_device_memory)
+        evidence, _ = check(replace(start, float64_s=_float64_seconds(runner, context)), compiled=[])
         result.reference, result.fingerprint = evidence.reference, fingerprint(eager, evidence.tolerances)
         if tally:
             context.enter("counting FLOPs")
@@ -151,29 +166,41 @@ def run_case(
 
         # The figures go into a copy, which is reported only if the program is still right after timing.
         measured = result.model_copy()
-        if verdict.status is Status.PASS and (options.speed or options.profiles):
+        if (verdict.status is Status.PASS or has_tf32) and (options.speed or options.profiles):
             _measure(measured, evidence, compilation, options, context)
 
         context.enter("checking again")
         evidence, again = check(evidence, runner.record(eager, FIRST_CALL, compilation))
-        if again.status is not Status.PASS:
+        if again.wrong or (again.status is not Status.PASS and not has_tf32):
             result.wrong = again.mismatch and again.mismatch.model_copy(update={"call": result.calls_checked})
             result.calls_checked, result.error_ratio = result.calls_checked + 1, verdict.error_ratio
             return result.judged(again, evidence, "call 1 repeated at the end")
+        timed, last_ratio = evidence, again.error_ratio
+        if has_tf32:
+            context.enter("checking without TF32")
+            result.tf32 = ()
+            evidence, verdict = checked_without_tf32(timed, compilation)
+            last_ratio, measured.reference = 0.0, evidence.reference
+            measured.fingerprint = result.fingerprint = fingerprint(evidence.eager, evidence.tolerances)
+            if verdict.status is not Status.PASS:
+                return result.judged(verdict, evidence)
+            measured.note(f"it runs with TF32 for {' and '.join(allowed)}, and was checked with and without")
         if failure := reweighted_failure(evidence, verdict, compilation):
             number, worse = failure
             result.wrong = worse.mismatch and worse.mismatch.model_copy(update={"reweighted": True})
             result.decided_by = "raised biases"
             return result.judged(worse, evidence, f"call {number} with the norms' biases raised")
 
-        measured.calls_checked, measured.error_ratio = result.calls_checked + 1, again.error_ratio
-        _trace_compiler(measured, evidence, compilation, options, context)
+        measured.calls_checked, measured.error_ratio = result.calls_checked + 1, last_ratio
+        _trace_compiler(measured, timed, compilation, options, context)
         return measured.judged(verdict, evidence)
     except SkipError as skip:
         result.skip = skip.kind
         return result.ended(Status.SKIPPED, str(skip))
     except (LoadError, CallError) as error:
         return _raised(result, error, context)
+    except torch.OutOfMemoryError as error:  # in copying weights or inputs
+        return _raised(result, LoadError.of(error), context)
     finally:
         stack.close()
 
@@ -205,6 +232,8 @@ def failure_of(error: LoadError | CallError) -> tuple[Status, BaseException]:
 def _raised(result: Draft, error: LoadError | CallError, context: WorkerContext) -> Result:
     status, cause = failure_of(error)
     context.log(cause)
+    if devices.is_short_of_memory(result.case.device, cause):
+        context.note_short_of_device_memory()
     reason = describe(cause)
     if isinstance(cause, SystemExit):
         reason += ". The model's code ended its process, and the log has what it printed"
@@ -213,6 +242,15 @@ def _raised(result: Draft, error: LoadError | CallError, context: WorkerContext)
     elif isinstance(error, CallError):
         reason = f"{'a repeated call' if result.calls_checked else f'call {error.index + 1}'}: {reason}"
     return result.ended(status, reason)
+
+
+def _float64_seconds(runner: Runner, context: WorkerContext) -> float:
+    """Of one call, on a device that is slow at float64. Otherwise 0."""
+    if 0 < context.float64_flops < SLOW_FLOAT64 and Hook.FLOPS not in context.broken:
+        with contextlib.suppress(CallError):
+            work = flops.Tally().work(runner)
+            return work.flops / context.float64_flops if work else 0.0
+    return 0.0
 
 
 def _notes_before_compiling(case: Case, eager: trace.EagerRun) -> Iterator[str]:
@@ -248,6 +286,7 @@ def _measure(
                 with context.alone():
                     operators = bench.profile(options.traces)
         except UntimeableError as error:
+            evidence.is_short_of_memory(error.__cause__ or error)
             result.note(f"no speedup, because {error}")
             return
     result.timing, result.memory, result.top_operators = timing, memory, operators
@@ -265,7 +304,9 @@ def _trace_compiler(
     context: WorkerContext,
 ) -> None:
     """Compile a slow model again for tlparse. Tracing the first compile would have lengthened it."""
-    breaks, recompiles = result.capture and result.capture.graph_breaks, compilation.recompiles
+    breaks, recompiles = (
+        (result.capture.graph_breaks, result.capture.recompiles) if result.capture else (0, 0)
+    )
     is_slow = result.timing and (breaks or recompiles or result.timing.speedup.high < SLOWER)
     if not (is_slow or options.profiles) or not options.traces or result.case.ddp:
         return

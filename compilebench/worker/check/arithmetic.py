@@ -12,6 +12,7 @@ import torch
 
 from compilebench.worker.check.policy import HALF, Policy
 from compilebench.worker.internals import GROUPED_PRODUCT, TorchDispatchMode, tree_map_only, written_arguments
+from compilebench.worker.tf32 import CONVOLUTION, MATMUL
 
 FLOATS = (*HALF, torch.float32, torch.float64)
 CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds its whole batch at once
@@ -83,7 +84,7 @@ class Wider(_Arithmetic):
         kwargs = {key: value if key in written else self._widen(value) for key, value in kwargs.items()}
         if name == GROUPED_PRODUCT and args[0].dtype == torch.float64:
             return _multiply_groups(*args, **kwargs)
-        return _convolve(*args) if name == "convolution" else func(*args, **kwargs)
+        return _convolve(*args) if name == "convolution" and args[0].is_cpu else func(*args, **kwargs)
 
     def _widen(self, value: Any) -> Any:
         if isinstance(value, torch.dtype):
@@ -112,7 +113,7 @@ class Wider(_Arithmetic):
 def _convolve(
     images: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *layout: Any
 ) -> torch.Tensor:
-    """aten.convolution, without the float64 kernel's two weak points."""
+    """aten.convolution, without the two weak points of the CPU's float64 kernel."""
     stride, padding, dilation, transposed, _, groups = layout
     if images.dim() == 4 and not transposed and 1 < groups == len(weight) == images.shape[1]:
         # Depthwise, which torch would run a channel at a time. A tap at a time is several times quicker.
@@ -205,20 +206,44 @@ class Jitter(_Arithmetic):
         return tensor * factors[:count].view(tensor.shape)
 
 
-class Tf32(_Arithmetic):
-    """Cuts the float32 operands of convolutions or matrix products to ten bits, as tensor cores may."""
+class Rounding(NamedTuple):
+    precision: str  # tf32, float16 or bfloat16
+    operators: tuple[str, ...] = (CONVOLUTION, MATMUL)
 
-    NAMES = MappingProxyType({"convolution": r"convolution(_backward)?", "matmul": r"(add|badd|addb)?b?mm"})
 
-    def __init__(self, operators: tuple[str, ...]) -> None:
+class RoundedOperands(_Arithmetic):
+    """Rounds the factors of convolutions or matrix products, as tensor cores do, and sums them as before."""
+
+    NAMES = MappingProxyType(
+        {
+            CONVOLUTION: r"convolution(_backward)?|_cudnn_rnn",
+            MATMUL: r"_?(add|badd|addb|grouped_)?b?mm|(add)?mv|.*attention.*"
+            r"|_transformer_encoder.*|mkldnn_rnn.*",
+        }
+    )
+    OPERANDS = 4  # an attention's backward has the gradient, query, key and value, and then its own results
+
+    def __init__(self, rounding: Rounding) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._names = re.compile("|".join(self.NAMES[operator] for operator in operators))
+        self.has_rounded = False
+        self._precision = rounding.precision
+        self._names = re.compile("|".join(self.NAMES[operator] for operator in rounding.operators))
 
     def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        def cut(tensor: torch.Tensor) -> torch.Tensor:
-            is_factor = tensor.dtype == torch.float32 and tensor.dim() > 1 and tensor.layout == torch.strided
-            return (tensor.view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32) if is_factor else tensor
+        if self._names.fullmatch(name):
+            # A fused transformer layer takes its weights after its sizes.
+            count = len(args) if name.startswith(("_transformer", "_native_multi")) else self.OPERANDS
+            args = (*tree_map_only(torch.Tensor, self._round, args[:count]), *args[count:])
+        return func(*args, **kwargs)
 
-        return func(
-            *(tree_map_only(torch.Tensor, cut, args) if self._names.fullmatch(name) else args), **kwargs
-        )
+    def _round(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_factor = tensor.dim() > 1 and tensor.layout == torch.strided and not tensor.is_nested
+        if not is_factor or tensor.dtype != torch.float32:
+            return tensor
+        self.has_rounded = True
+        if self._precision == "tf32":
+            rounded = (tensor.view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32)
+        else:
+            rounded = tensor.to(getattr(torch, self._precision)).float()
+        # An overflow is no rounding, and is not excused.
+        return torch.empty_like(tensor).copy_(rounded.where(rounded.isfinite() & tensor.isfinite(), tensor))

@@ -44,7 +44,7 @@ def reweighted_failure(
             alone = replace(workload, calls=(call,), varied=True)
             try:
                 runner, eager, _ = first_eager_run(
-                    Runner(case.static, alone, policy=policy, is_judged=_is_judged)
+                    Runner(case.static, alone, policy=policy, is_judged=_is_judged, tf32=evidence.runner.tf32)
                 )
             except CallError:  # eager refuses these weights
                 return None

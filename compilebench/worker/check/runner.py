@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,9 +14,17 @@ import torch
 from compilebench.errors import UserError
 from compilebench.records.case import Case
 from compilebench.text import describe
-from compilebench.worker import devices, internals
+from compilebench.worker import devices, internals, tf32
 from compilebench.worker.check import calls, training
-from compilebench.worker.check.arithmetic import FLOATS, Jitter, JitterOptions, Tf32, Wider, widened
+from compilebench.worker.check.arithmetic import (
+    FLOATS,
+    Jitter,
+    JitterOptions,
+    RoundedOperands,
+    Rounding,
+    Wider,
+    widened,
+)
 from compilebench.worker.check.calls import Addition
 from compilebench.worker.check.policy import POLICY, Policy
 from compilebench.worker.check.trace import EagerRun, Step, Trace
@@ -54,7 +62,7 @@ class RunOptions:
     widened_to: torch.dtype | None = None
     widens_lazily: bool = False  # each weight matrix is widened only while an operator uses it
     jitter: JitterOptions | None = None
-    tf32: tuple[str, ...] = ()  # the operators whose operands are cut to ten bits
+    rounding: Rounding | None = None
 
 
 PLAIN = RunOptions()
@@ -85,6 +93,7 @@ class Runner:
     refused: frozenset[Addition] = frozenset()  # by eager
     policy: Policy = POLICY
     is_judged: Callable[[Key, Snapshot], bool] | None = None  # by default, everything is
+    tf32: tuple[str, ...] = ()  # the operators that may use it. It is switched off for the others
 
     @cached_property
     def plan(self) -> calls.CallPlan:
@@ -123,6 +132,7 @@ class Runner:
             has_kinks=found.has_kinks,
             drew_random_numbers=found.drew_random_numbers,
             own_backends=found.own_backends,
+            device=self.case.device,
         )
 
     def record(
@@ -153,7 +163,7 @@ class Runner:
         self, eager: EagerRun | None, options: RunOptions, compilation: Compilation | None, watch: Context
     ) -> Recording:
         # A run with other arithmetic only shows how noisy eager's results are, so it records only those.
-        only = eager.changed if eager and (options.widened_to or options.jitter or options.tf32) else None
+        only = eager.changed if eager and (options.widened_to or options.jitter or options.rounding) else None
         contexts, step, has_kinks = (
             self._contexts(options, compilation, watch),
             eager.step if eager else None,
@@ -206,14 +216,17 @@ class Runner:
         wanted: set[Key] | None,
     ) -> tuple[Found, Observation]:
         """Returns the outputs, and what they were between the two passes. Inference has only the first."""
+        synchronise = devices.synchroniser(self.case.device)  # or a kernel's error would be raised later
         with _within(contexts.forward, index, contexts.compiled):
             result = function(*call.args, **call.kwargs)
+            synchronise()
         outputs = snapshot.find_outputs(result)
         observation = observe(_among(outputs, wanted))
         if self.case.training:
             with _within(contexts.backward, index, contexts.compiled):
                 if not self.upstream.backward(outputs, index) and not contexts.compiled:
                     raise UserError("no output requires grad, so there is nothing to train")
+                synchronise()
         return outputs, observation
 
     @contextlib.contextmanager
@@ -230,6 +243,7 @@ class Runner:
                 inputs.mark_varying_dimensions(copies)
             stack.enter_context(rewinding(inputs.uncopied(workload), copier))
             stack.enter_context(torch.set_grad_enabled(self.case.training))
+            stack.enter_context(tf32.only(self.case.device, self.tf32))
             devices.seed_everything(self.case.seed)
             yield Workload(workload.model, copies)
 
@@ -245,6 +259,16 @@ class Runner:
         contexts = self._contexts(PLAIN, None, nullcontext)
         with self.stance(compiled=False), self.open(Copier(), compiled=False) as workload, mode:
             Runner.forward_and_backward(self, workload.model, workload.calls[0], 0, contexts, set())
+
+    def uses_tf32(self) -> bool:
+        """Whether the model has a float32 operator for which it is switched on."""
+        if not self.tf32:
+            return False
+        mode = RoundedOperands(Rounding("tf32", self.tf32))
+        with contextlib.suppress(CallError):
+            self.step_under(mode)
+            return mode.has_rounded
+        return True
 
     @contextlib.contextmanager
     def stance(self, compiled: bool) -> Iterator[set[str]]:
@@ -280,8 +304,8 @@ class Runner:
         if options.jitter:
             jitter = Jitter(options.jitter, self.policy)
             return Contexts((autocast, lambda: jitter))
-        tf32 = (lambda: Tf32(options.tf32),) if options.tf32 else ()
-        return Contexts((*tf32, autocast), tf32)
+        rounding = (partial(RoundedOperands, options.rounding),) if options.rounding else ()
+        return Contexts((*rounding, autocast), rounding)
 
 
 def first_eager_run(runner: R) -> tuple[R, EagerRun, tuple[str, ...]]:
@@ -295,6 +319,8 @@ def first_eager_run(runner: R) -> tuple[R, EagerRun, tuple[str, ...]]:
             if Addition.WITHOUT_DYNAMO not in runner.refused and internals.needs_dynamo(error.cause):
                 addition = Addition.WITHOUT_DYNAMO
             if addition is None or devices.is_out_of_memory(error.cause):
+                raise
+            if not devices.is_usable(runner.case.device):
                 raise
             runner = replace(runner, refused=runner.refused | {addition})
             notes.append(f"not checked on {addition}: eager raised {error}")

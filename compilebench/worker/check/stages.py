@@ -13,20 +13,21 @@ from typing import NamedTuple, TypeVar
 import torch
 
 from compilebench.text import describe
-from compilebench.worker.check.arithmetic import JitterOptions
+from compilebench.worker import devices
+from compilebench.worker.check.arithmetic import JitterOptions, Rounding
 from compilebench.worker.check.judge import Verdict, judge
 from compilebench.worker.check.policy import HALF
 from compilebench.worker.check.runner import CallError, Context, Runner, RunOptions
 from compilebench.worker.check.sensitivity import sensitivity
 from compilebench.worker.check.tolerances import NoiseRun, Tolerances, tolerances, widened
 from compilebench.worker.check.trace import EagerRun, Trace
-from compilebench.worker.devices import tf32_operators
 from compilebench.worker.shared_files import SharedFiles
 from compilebench.worker.state.snapshot import Role, same
 
 T = TypeVar("T")
 
 EAGER = "eager"  # as the reference, where nothing wider can be had
+SLOWEST_REFERENCE_S = 60.0  # in float64, which a consumer card runs at 1/64 of its float32 speed
 Fits = Callable[[int, float], bool]  # true if `weights + growth * activations` bytes fit in the memory limit
 
 
@@ -44,6 +45,8 @@ class Evidence:
     notes: tuple[str, ...] = ()
     stages: tuple[str, ...] = ()  # that have been gathered
     can_jitter: bool = True
+    float64_s: float = 0.0  # the estimated time of one call in float64, on a device that is slow at it
+    on_shortage: Callable[[], None] = lambda: None  # called if the device has no room for some evidence
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
         """What another case or sweep computed is used only if its eager run gave the very same bits."""
@@ -54,6 +57,12 @@ class Evidence:
 
     def with_note(self, note: str) -> "Evidence":
         return replace(self, notes=(*self.notes, note))
+
+    def is_short_of_memory(self, error: BaseException) -> bool:
+        cause = error.cause if isinstance(error, CallError) else error
+        if is_short := devices.is_short_of_memory(self.runner.case.device, cause):
+            self.on_shortage()
+        return is_short
 
     @property
     def has_one_reference(self) -> bool:
@@ -86,7 +95,8 @@ def _may_share_a_reference(evidence: Evidence, _: Verdict) -> bool:
     """
     case, workload = evidence.runner.case, evidence.runner.workload
     are_alike = workload.varied and len(workload.calls) > 1 and not case.varies_shapes and not case.ddp
-    return are_alike and evidence.eager.precision == torch.float32 and not evidence.eager.has_kinks
+    is_float32 = evidence.eager.precision == torch.float32 and not case.operand_precision
+    return are_alike and is_float32 and not evidence.eager.has_kinks
 
 
 def _first_calls_reference(evidence: Evidence) -> Evidence:
@@ -120,18 +130,26 @@ def _every_reference(evidence: Evidence) -> Evidence:
 def _with_reference(evidence: Evidence, dtype: torch.dtype, calls: int | None = None) -> Evidence | str:
     """The evidence with a reference in `dtype`, or else why there can be none."""
     runner, eager, policy = evidence.runner, evidence.eager, evidence.tolerances.policy
+    seconds = evidence.float64_s * (calls or len(eager.trace))
+    if dtype == torch.float64 and seconds > SLOWEST_REFERENCE_S:
+        return f"would take about {seconds:.0f} s on this device"
     growth = policy.reference_memory * dtype.itemsize / runner.dtype.itemsize
-    lazily = not evidence.fits(runner.weight_bytes, growth)
-    if lazily and (eager.step or not evidence.fits(2 * runner.weight_bytes, growth)):
+    # Main memory is reckoned beforehand, since running out of it is fatal. A device's is simply tried.
+    ways = [False] * evidence.fits(runner.weight_bytes, growth)
+    ways += [True] * (not eager.step and evidence.fits(2 * runner.weight_bytes, growth))
+    for lazily in ways:
+        options = RunOptions(calls=calls, widened_to=dtype, widens_lazily=lazily)
+        record = partial(runner.record, eager, options, watch=evidence.watch if calls else nullcontext)
+        try:
+            reference = evidence.once(f"{dtype} {calls} {lazily}", record)
+            break
+        except (CallError, torch.OutOfMemoryError) as error:
+            if not evidence.is_short_of_memory(error):
+                return f"raised {error}"
+        except TypeError as error:  # the device has no such dtype
+            return f"raised {describe(error)}"
+    else:
         return "does not fit in memory"
-    options = RunOptions(calls=calls, widened_to=dtype, widens_lazily=lazily)
-    record = partial(runner.record, eager, options, watch=evidence.watch if calls else nullcontext)
-    try:
-        reference = evidence.once(f"{dtype} {calls} {lazily}", record)
-    except CallError as error:
-        return f"raised {error}"
-    except TypeError as error:  # the device has no such dtype
-        return f"raised {describe(error)}"
     found = tolerances(eager, reference, (), policy)
     if sensitivity(eager, found).has_noisy_output:
         return "gives quite another result than eager"
@@ -155,17 +173,29 @@ def _second_eager_run(evidence: Evidence) -> Evidence:
     return found if is_deterministic else found.with_note(note)
 
 
+def _has_operand_precision(evidence: Evidence, _: Verdict) -> bool:
+    return bool(evidence.runner.case.operand_precision)
+
+
+def _operand_precision(evidence: Evidence) -> Evidence:
+    precision = evidence.runner.case.operand_precision
+    note = f"matrix products and convolutions are declared to round their operands to {precision}"
+    return _with_rounding(evidence, Rounding(precision)).with_note(note)
+
+
 def _needs_tf32(evidence: Evidence, verdict: Verdict) -> bool:
     """Eager's kernels may have declined to use TF32 where the compiler's did use it."""
-    is_float32 = evidence.eager.precision == torch.float32
-    return bool(verdict.wrong and is_float32 and tf32_operators(evidence.runner.case.device))
+    return bool(verdict.wrong and evidence.runner.tf32)
 
 
 def _tf32(evidence: Evidence) -> Evidence:
-    operators = tf32_operators(evidence.runner.case.device)
-    run = NoiseRun(evidence.runner.record(evidence.eager, RunOptions(tf32=operators)))
-    note = f"TF32 is switched on for {' and '.join(operators)}, and counts as noise"
-    return evidence.with_noise(run).with_note(note)
+    return _with_rounding(evidence, Rounding("tf32", evidence.runner.tf32))
+
+
+def _with_rounding(evidence: Evidence, rounding: Rounding) -> Evidence:
+    return evidence.with_noise(
+        NoiseRun(evidence.runner.record(evidence.eager, RunOptions(rounding=rounding)))
+    )
 
 
 def _needs_jitter(number: int, evidence: Evidence, verdict: Verdict) -> bool:
@@ -192,6 +222,7 @@ def _jitter(number: int, evidence: Evidence) -> Evidence:
         try:
             traces.append(evidence.once(f"jitter {jitter.seed} {sign} {evidence.reference}", record))
         except CallError as error:
+            evidence.is_short_of_memory(error)
             note = f"ties could not be told from faults: jitter raised {error}"
             return replace(evidence, can_jitter=False).with_note(note)
     return evidence.with_noise(NoiseRun(traces[0], opposite=traces[1]))
@@ -206,6 +237,7 @@ STAGES = (
     Stage("first call's reference", _may_share_a_reference, _first_calls_reference),
     Stage("reference", _needs_every_reference, _every_reference),
     Stage("second eager run", _needs_second_eager_run, _second_eager_run),
+    Stage("operand precision", _has_operand_precision, _operand_precision),
     Stage("TF32", _needs_tf32, _tf32),
     # One pair of runs can miss a rare tie, so there are up to three.
     *(Stage(f"jitter {n}", partial(_needs_jitter, n), partial(_jitter, n)) for n in (1, 2, 3)),

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from compilebench.worker import devices
 from compilebench.worker.check.policy import Policy
 
 # A distance has a row for each band of magnitudes, and in each row four measures of one difference: its root
@@ -44,6 +46,7 @@ class Tolerance:
     eager_error: Distance
     noise: Distance  # the most that any right answer has been seen to be off by
     policy: Policy
+    device: str = "cpu"  # on which large tensors are measured
 
     @classmethod
     def of(
@@ -53,25 +56,35 @@ class Tolerance:
         floor: float,
         is_gradient: bool,
         policy: Policy,
+        device: str = "cpu",
     ) -> "Tolerance":
         """`floor` is the relative error that is allowed even where eager has none."""
-        finite = None if all_finite(eager) else eager.isfinite()
         limits = torch.finfo(eager.dtype)
         reference = eager if reference is None else reference
         if reference.numel() and not _largest(reference) <= limits.max:
             # The widest type's "lowest number" in a mask stands for this type's.
             reference = torch.where(reference.isfinite(), reference.clamp(limits.min, limits.max), eager)
-        bands = (finite,) if is_gradient else _bands(eager, reference, finite, policy)
-        size = _distance(reference, reference, bands)
-        zero = np.zeros_like(size)
-        error = zero if reference is eager else _distance(_minus(eager, reference), reference, bands)
+
+        def examine(
+            ours: torch.Tensor, truth: torch.Tensor
+        ) -> tuple[tuple[Band, ...], bool, Distance, Distance]:
+            finite = None if all_finite(ours) else ours.isfinite()
+            bands = (finite,) if is_gradient else _bands(ours, truth, finite, policy)
+            size = _distance(truth, truth, bands)
+            error = (
+                np.zeros_like(size) if reference is eager else _distance(_minus(ours, truth), truth, bands)
+            )
+            return tuple(band if band is None else band.cpu() for band in bands), finite is None, size, error
+
+        bands, is_finite, size, error = devices.computed(device, examine, eager, reference)
         least = floor * size[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * limits.eps
-        return cls(reference, bands, finite is None, is_gradient, size, least, error, zero, policy).widened(
-            error
+        unwidened = cls(
+            reference, bands, is_finite, is_gradient, size, least, error, np.zeros_like(size), policy, device
         )
+        return unwidened.widened(error)
 
     def measure(self, difference: torch.Tensor) -> Distance:
-        return _distance(difference, self.reference, self.bands)
+        return devices.computed(self.device, partial(_distance, bands=self.bands), difference, self.reference)
 
     def widened(self, sample: Distance) -> "Tolerance":
         """Allow for one more sample of what a right answer may be off by."""
@@ -83,7 +96,10 @@ class Tolerance:
         return replace(self, noise=np.maximum(self.noise, noise))
 
     def deviation(self, values: torch.Tensor) -> Deviation:
-        distance, unit = self.measure(_minus(values, self.reference)), self._unit()
+        def measure(values: torch.Tensor, reference: torch.Tensor) -> Distance:
+            return _distance(_minus(values, reference), reference, self.bands)
+
+        distance, unit = devices.computed(self.device, measure, values, self.reference), self._unit()
         with np.errstate(over="ignore"):
             ratios = np.nan_to_num(distance / unit, nan=np.inf, posinf=np.inf)
         band, measure = np.unravel_index(ratios.argmax(), ratios.shape)
@@ -118,7 +134,7 @@ def all_finite(tensor: torch.Tensor) -> bool:
 
 def _bands(eager: torch.Tensor, reference: torch.Tensor, finite: Band, policy: Policy) -> tuple[Band, ...]:
     """The finite elements, split wherever their magnitudes leave a wide gap. The largest come first."""
-    counts = torch.zeros(2 * EXPONENTS, dtype=torch.int64)
+    counts = torch.zeros(2 * EXPONENTS, dtype=torch.int64, device=reference.device)
     for part in _select(reference, finite).split(CHUNK):
         counts += torch.bincount(part[part != 0].frexp().exponent + EXPONENTS, minlength=len(counts))
     present = counts.nonzero().flatten() - EXPONENTS

@@ -122,7 +122,7 @@ def _tolerance(
     ulps = policy.half_ulps if dtype in HALF else policy.batch_sum_ulps if is_gradient or is_statistic else 1
     if dtype == eager.precision == torch.float64:
         ulps *= policy.float64_ulps
-    return Tolerance.of(values, reference, ulps * torch.finfo(dtype).eps, is_gradient, policy)
+    return Tolerance.of(values, reference, ulps * torch.finfo(dtype).eps, is_gradient, policy, eager.device)
 
 
 def _zeros_like_the_first(

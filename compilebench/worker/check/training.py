@@ -6,6 +6,7 @@ import zlib
 
 import torch
 
+from compilebench.worker import devices
 from compilebench.worker.check.trace import Step
 from compilebench.worker.state.snapshot import Found, Key, Observation, Role, observe
 
@@ -14,6 +15,7 @@ KINKED_NODE = re.compile(
     r"(Relu|LeakyRelu|Prelu|Rrelu|Threshold|Hard(tanh|swish|sigmoid)|(Adaptive)?MaxPool).*"
 )
 LARGEST_WEIGHT = 256  # more could overflow float16
+PERIOD = 1_048_573  # elements, after which a gradient repeats. A prime, so that it lines up with no dimension
 
 Use = tuple[tuple[object, ...], torch.device, torch.dtype]  # a gradient's key, and where it is needed
 
@@ -23,7 +25,7 @@ class UpstreamGradients:
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self._drawn: dict[tuple[object, ...], torch.Tensor] = {}
+        self._drawn: dict[tuple[object, ...], tuple[torch.Tensor, torch.Size]] = {}  # a period, and the shape
         self._latest: list[Use] = []
         self._prepared: dict[Use, torch.Tensor] = {}
 
@@ -56,20 +58,24 @@ class UpstreamGradients:
     def _copy(self, use: Use) -> torch.Tensor:
         """A compiled backward may write to the gradient that it is given."""
         key, device, dtype = use
-        return self._drawn[key].to(device, dtype, copy=True)
+        period, shape = self._drawn[key]
+        repeats = math.ceil(shape.numel() / PERIOD)
+        return period.to(device, dtype).repeat(repeats)[: shape.numel()].view(shape).detach()
 
     def _draw(self, label: str, root: torch.Tensor, largest: int) -> tuple[object, ...]:
         """Returns the key under which it is kept."""
         key = label, root.shape, root.is_complex(), largest
         if key not in self._drawn:
             generator = torch.Generator().manual_seed(zlib.crc32(label.encode()))
-            shape = (*root.shape, 2) if root.is_complex() else root.shape
+            count = min(root.numel(), PERIOD)
+            shape = (count, 2) if root.is_complex() else (count,)
             # In sixteenths, which every float type holds exactly, and never zero.
             drawn = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
             drawn = (drawn * 8).floor().add(0.5) / 8
             # Each output weighs about the same, or a loss would be lost beside a million logits.
             drawn *= min(LARGEST_WEIGHT, 2 ** int(math.log2(max(largest, 1) / max(root.numel(), 1)) / 2))
-            self._drawn[key] = torch.view_as_complex(drawn) if root.is_complex() else drawn
+            period = torch.view_as_complex(drawn) if root.is_complex() else drawn
+            self._drawn[key] = period.to(root.device), root.shape
         return key
 
 
@@ -123,6 +129,8 @@ def take_step(state: Found, eager: Step | None, size: float) -> tuple[Step, Obse
 
 
 def _norm(tensors: list[torch.Tensor]) -> float:
-    dense = (tensor.detach().to_dense().abs().cpu() for tensor in tensors)
-    norms = (float(torch.linalg.vector_norm(tensor, dtype=torch.float64)) for tensor in dense)
+    def norm(tensor: torch.Tensor) -> float:
+        return float(torch.linalg.vector_norm(tensor.abs(), dtype=torch.float64))
+
+    norms = (devices.computed(str(tensor.device), norm, tensor.detach().to_dense()) for tensor in tensors)
     return math.hypot(*filter(math.isfinite, norms))

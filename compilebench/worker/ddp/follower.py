@@ -27,8 +27,8 @@ def follow(case: Case, workload: Workload, backend: Backend, broken: frozenset[H
             timing.close()
             bench = None
         match message:
-            case "record eager", refused:
-                runner = RankRunner(case, workload, refused=refused)
+            case "record eager", refused, tf32:
+                runner = RankRunner(case, workload, refused=refused, tf32=tf32)
                 with contextlib.suppress(CallError):  # every rank has raised it
                     eager = runner.record_eager()
             case "record", options, False:

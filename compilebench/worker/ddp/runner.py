@@ -59,7 +59,8 @@ class RankRunner(Runner):
     def run(
         self, eager: EagerRun | None, options: RunOptions, compilation: Compilation | None, watch: Context
     ) -> Recording:
-        group.lead(("record", options, compilation is not None) if eager else ("record eager", self.refused))
+        first = "record eager", self.refused, self.tf32
+        group.lead(("record", options, compilation is not None) if eager else first)
         recording = super().run(eager, options, compilation, watch)
         reported = [
             {key: item for key, item in call.items() if key.role in REPORTED} for call in recording.trace

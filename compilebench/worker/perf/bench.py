@@ -64,7 +64,8 @@ class Bench:
         eager, ours = peaks
         if eager is None or ours is None:
             return None
-        return PeakMemory(eager_bytes=resident + eager, compiled_bytes=resident + ours)
+        pool = devices.graph_pool_bytes(self._runner.case.device)
+        return PeakMemory(eager_bytes=resident + eager, compiled_bytes=resident + ours + pool)
 
     @contextlib.contextmanager
     def ready(self, compiled: bool) -> Iterator[Callable[[], None]]:

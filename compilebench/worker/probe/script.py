@@ -18,7 +18,7 @@ from compilebench.records.protocol import MODEL_COPY, SCRIPT, TENSORS
 from compilebench.records.result import Result, Status
 from compilebench.records.target import Target
 from compilebench.text import redact
-from compilebench.worker import internals
+from compilebench.worker import internals, tf32
 from compilebench.worker.check.calls import autocast_dtype, autocasting
 from compilebench.worker.check.runner import Runner, first_eager_run
 from compilebench.worker.check.trace import EagerRun
@@ -73,6 +73,7 @@ def write(
     values["paths"] = _users_folders(
         task.case, [each for each in (target, Target.parse(case.backend)) if each]
     )
+    values["tf32"] = failure.tf32 if tf32.has_switches(case.device) else None
     values["exception"] = OPENING.findall(failures.gist(failure.reason))[0].strip()
     values["isolated"] = failure.status in (Status.CRASH, Status.TIMEOUT) and task.settings.timeout
     template = resources.files(__package__).joinpath("templates/repro.py.jinja").read_text()

@@ -115,7 +115,8 @@ def take(item: Any) -> Snapshot:
 def same(first: Snapshot, second: Snapshot) -> bool:
     if first.form != second.form or first.values is None or second.values is None:
         return first.form == second.form
-    ours, theirs = first.values, second.values.to(first.values.device)
+    device = second.values.device if first.values.is_cpu else first.values.device
+    ours, theirs = first.values.to(device), second.values.to(device)
     if ours.shape != theirs.shape:
         return False
     return torch.equal(ours, theirs) or bool(((ours == theirs) | (ours.isnan() & theirs.isnan())).all())

@@ -78,7 +78,7 @@ def graph_pool_bytes(device: str) -> int:
     """What CUDA graphs hold for their replays, during which the allocator sees nothing."""
     if not device.startswith("cuda"):
         return 0
-    segments = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
+    segments = torch.cuda.memory_snapshot()
     return sum(segment["total_size"] for segment in segments if any(segment["segment_pool_id"]))
 
 

@@ -96,10 +96,10 @@ class Tolerance:
         return replace(self, noise=np.maximum(self.noise, noise))
 
     def deviation(self, values: torch.Tensor) -> Deviation:
-        def measure(values: torch.Tensor, reference: torch.Tensor) -> Distance:
+        def distance_of(values: torch.Tensor, reference: torch.Tensor) -> Distance:
             return _distance(_minus(values, reference), reference, self.bands)
 
-        distance, unit = devices.computed(self.device, measure, values, self.reference), self._unit()
+        distance, unit = devices.computed(self.device, distance_of, values, self.reference), self._unit()
         with np.errstate(over="ignore"):
             ratios = np.nan_to_num(distance / unit, nan=np.inf, posinf=np.inf)
         band, measure = np.unravel_index(ratios.argmax(), ratios.shape)

@@ -112,7 +112,12 @@ def test_a_noisy_year_shows_its_one_step_and_neither_its_noise_nor_a_spike():
     assert {event[:3] for event in found} == {(200, case("step").id, "worse")}
 
 
-OTHER_VALUES = {"mode": "training", "dtype": "float16", "compile_mode": "max-autotune"}
+OTHER_VALUES = {
+    "mode": "training",
+    "dtype": "float16",
+    "compile_mode": "max-autotune",
+    "operand_precision": "tf32",
+}
 
 
 @pytest.mark.parametrize(("name", "axis"), axes())

@@ -18,7 +18,7 @@ from compilebench.records.base import Record
 Mode = Literal["inference", "training"]
 Dtype = Literal["native", "float32", "bfloat16", "float16", "amp-bfloat16", "amp-float16"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
-OperandPrecision = Literal["tf32", "float16", "bfloat16"]
+OperandPrecision = Literal["", "tf32", "float16", "bfloat16"]
 # What differs between two values of an axis, which decides what two cases can share and compare.
 Effect = Literal[
     "compiler",  # only how the model is compiled, so the cases share one eager run
@@ -183,11 +183,11 @@ class Case(Record):
         bool, _switch("--tf32", "On a GPU, let float32 matrix products use TF32.", affects="execution")
     ] = False
     operand_precision: Annotated[
-        OperandPrecision | Literal[""],
+        OperandPrecision,
         Axis(
             "--operand-precision",
             "Declare that the backend rounds the operands of matrix products and convolutions to this.",
-            choices=get_args(OperandPrecision),
+            choices=get_args(OperandPrecision)[1:],
             affects="compiler",
             is_named=True,
         ),

@@ -221,7 +221,6 @@ class RoundedOperands(_Arithmetic):
             r"|_transformer_encoder.*|mkldnn_rnn.*",
         }
     )
-    OPERANDS = 4  # an attention's backward has the gradient, query, key and value, and then its own results
 
     def __init__(self, rounding: Rounding) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -231,8 +230,9 @@ class RoundedOperands(_Arithmetic):
 
     def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._names.fullmatch(name):
-            # A fused transformer layer takes its weights after its sizes.
-            count = len(args) if name.startswith(("_transformer", "_native_multi")) else self.OPERANDS
+            # After an attention's query, key and value comes its mask. A fused layer has its weights last.
+            is_fused = name.startswith(("_transformer", "_native_multi"))
+            count = len(args) if is_fused else 3 + name.endswith("backward")
             args = (*tree_map_only(torch.Tensor, self._round, args[:count]), *args[count:])
         return func(*args, **kwargs)
 

@@ -19,6 +19,8 @@ SMALL = TESTS / "models" / "small.py"
 UNRULY = TESTS / "models" / "unruly.py"
 PLANTED = TESTS / "faults" / "planted.py"
 COMMAND = [sys.executable, "-m", "compilebench"]
+# From torch 2.16 on, only these private names make a TorchScript module.
+script, trace = torch.jit._script.script, torch.jit._trace.trace
 
 
 def read_csv(path):

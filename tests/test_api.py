@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from conftest import TESTS
+from conftest import TESTS, script
 from faults import planted
 from models import small
 from torch import nn
@@ -94,9 +94,7 @@ def test_the_assertion_message_is_readable(x):
         check(nn.Tanh(), x, backend=planted.one_element).assert_passed()
 
 
-@pytest.mark.parametrize(
-    "module", [nn.LSTM(8, 4), torch.jit.script(nn.Linear(8, 4))], ids=["lstm", "scripted"]
-)
+@pytest.mark.parametrize("module", [nn.LSTM(8, 4), script(nn.Linear(8, 4))], ids=["lstm", "scripted"])
 def test_a_module_that_dynamo_refuses_is_not_compiled(module, x):
     assert check(lambda x: module(x), x, backend="eager", training=True).status == "not_compiled"
 

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from conftest import repeated
+from conftest import repeated, script, trace
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -37,6 +37,13 @@ def build():
     batches = torch.utils.data.DataLoader(Data(), 4, num_workers=1, multiprocessing_context="spawn")
     return torch.nn.Linear(5, 2), batches
 """,
+    # It is imported under another name, and its lambda cannot be pickled, so its loader must be forked.
+    "forks/time.py": """
+def build():
+    batches = torch.utils.data.DataLoader(range(12), 4, num_workers=1, collate_fn=lambda _: torch.randn(4, 5))
+    return torch.nn.Linear(5, 2), batches
+""",
+    "chooses.py": f"import multiprocessing\nmultiprocessing.set_start_method('spawn')\nWIDTH = 5\n{BUILD}",
 }
 
 
@@ -49,6 +56,7 @@ def test_files_are_imported_as_python_would_import_them(cli, tmp_path):
     done = cli("run", *flags, "--backend", "eager", "--accuracy")
     found = {row["name"]: (row["status"], row["params"]) for row in done.rows}
     assert found == {f"{model}:build": ("pass", "12") for model in models}, done.stdout
+    assert done.stderr == ""
 
 
 def test_a_data_loader_gives_the_first_calls_without_its_labels():
@@ -95,8 +103,8 @@ def test_an_iterable_without_batches_is_refused():
 @pytest.mark.parametrize(
     ("build", "status", "words"),
     [
-        (lambda x: (torch.jit.script(nn.Linear(8, 2)), x), "not_compiled", "TorchScript"),
-        (lambda x: (torch.jit.trace(nn.Linear(8, 2), x), x), "not_compiled", "TorchScript"),
+        (lambda x: (script(nn.Linear(8, 2)), x), "not_compiled", "TorchScript"),
+        (lambda x: (trace(nn.Linear(8, 2), x), x), "not_compiled", "TorchScript"),
         (lambda x: (lambda x: (x - 100).sqrt(), x), "inconclusive", "NaN"),
         (lambda x: (lambda s: s @ x.T, x.to_sparse()), "not_compiled", "sparse"),
         (lambda x: (nn.Linear(8, 2), x.to_sparse_csr()), "not_compiled", "sparse"),
@@ -115,5 +123,5 @@ def test_a_model_that_cannot_be_judged_has_its_true_reason(build, status, words,
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_traced_part_does_not_stop_the_rest(x):
-    part = torch.jit.trace(nn.Linear(8, 8), x)
+    part = trace(nn.Linear(8, 8), x)
     assert check(lambda x: part(x.sin()), x, backend="eager").notes[0].startswith("partly captured")

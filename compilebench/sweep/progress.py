@@ -1,6 +1,7 @@
 """What the user sees while a sweep runs."""
 
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,8 @@ class SweepProgress:
 
     def __init__(self, out: Console, inspect: Callable[[Environment], None]) -> None:
         """`inspect` sees the environment before anything is planned, and may refuse it."""
+        # Its own lock spans processes, for which Python starts a helper that would be taken for an orphan.
+        tqdm.set_lock(threading.RLock())
         self._inspect = inspect
         self.run: Run | None = None
         self._out = out

@@ -6,6 +6,7 @@ It must never run a parallel region or touch an accelerator: neither survives a 
 import contextlib
 import gc
 import importlib
+import multiprocessing.context
 import os
 import pickle
 import shutil
@@ -174,10 +175,21 @@ def _import(module: str, what: str, fix: str) -> ModuleType:
         raise protocol.ImportFailedError(f"cannot import {what}: {describe(error)}", fix) from None
 
 
+def _fork_by_default() -> None:
+    """As Python did before 3.14. Under any other method, a killed task leaves its semaphores in /dev/shm.
+
+    Only the default changes, so a model's own call of `set_start_method` still works.
+    """
+    default = multiprocessing.context._default_context
+    default._default_context = multiprocessing.get_context("fork")  # type: ignore[attr-defined]
+
+
 def _main() -> None:
     gc.disable()  # imports leave next to no garbage. Each task switches it on again
     channel, lifeline, scratch = sys.argv[1:]
     sys.argv = ["compilebench"]  # a model's file may parse its command line as it is imported
+    if machine.fork_is_safe():
+        _fork_by_default()
     for descriptor in (channel, lifeline):
         os.set_inheritable(int(descriptor), False)
     if Path(scratch).is_dir():

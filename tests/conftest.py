@@ -1,5 +1,7 @@
 import csv
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -30,6 +32,29 @@ def read_csv(path):
 
 def repeated(flag, file, *names):
     return [word for name in names for word in (flag, f"{file}:{name}")]
+
+
+def has_bug(path):
+    """Whether this torch miscompiles a model of faults/real, by its header. It skips if unknown."""
+    state, named = re.search(r"(fixed|still present) in torch (\S+)", path.read_text()).groups()
+    this = torch.torch_version.TorchVersion(torch.__version__.partition("+")[0])
+    if state == "fixed" and this >= named:
+        return False
+    if not re.fullmatch(r"[\d.]+", this) or this < "2.14.1" or this > named:
+        pytest.skip("the model was not compared with eager on this torch")
+    return True
+
+
+def linked_torch(root, edited):
+    """A tree of links to the installed torch, in which only `edited` is a file of its own."""
+    source, target = Path(torch.__file__).parent, root / "torch"
+    for part in Path(edited).parts:
+        target.mkdir(parents=True)
+        for entry in source.iterdir():
+            if entry.name not in (part, "__pycache__"):
+                (target / entry.name).symlink_to(entry)
+        source, target = source / part, target / part
+    return shutil.copy(source, target)
 
 
 def until(condition):

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
+from conftest import has_bug
 from faults import planted
 from models import bert, small
 
@@ -24,10 +24,10 @@ def check_real(path, backend):
     )
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.14.1"), reason="other releases have other bugs")
 @pytest.mark.parametrize("path", REAL, ids=lambda path: path.stem)
-def test_real_miscompilations_are_caught(path):
-    assert check_real(path, "inductor").status == "fail_accuracy"
+def test_real_miscompilations_are_caught_until_they_are_fixed(path):
+    expected = "fail_accuracy" if has_bug(path) else "pass"
+    assert check_real(path, "inductor").status == expected
 
 
 @pytest.mark.parametrize(

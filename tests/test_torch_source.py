@@ -2,11 +2,9 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
-import torch
-from conftest import invoke
+from conftest import invoke, linked_torch
 from records import call, result, write_run
 
 from compilebench.cli.merge import merge
@@ -17,20 +15,8 @@ from compilebench.runs import folder
 EDITED = "_inductor/codegen/cpp.py"
 
 
-def linked_torch(root):
-    """A tree of links to the installed torch, in which only `EDITED` is a file of its own."""
-    source, target = Path(torch.__file__).parent, root / "torch"
-    for part in Path(EDITED).parts:
-        target.mkdir(parents=True)
-        for entry in source.iterdir():
-            if entry.name not in (part, "__pycache__"):
-                (target / entry.name).symlink_to(entry)
-        source, target = source / part, target / part
-    return shutil.copy(source, target)
-
-
 def test_resume_refuses_an_edit_and_rerun_failed_names_it(cli, tmp_path):
-    file, path = linked_torch(tmp_path / "edited"), {"PYTHONPATH": str(tmp_path / "edited")}
+    file, path = linked_torch(tmp_path / "edited", EDITED), {"PYTHONPATH": str(tmp_path / "edited")}
     (tmp_path / "net.py").write_text("def build(): 1 / 0")
     assert cli("run", "--model=net.py:build", "--backend=eager", "--accuracy", **path).code == 1
     with file.open("a") as source:

@@ -6,7 +6,7 @@ import sys
 import pytest
 import timm
 import torch
-from conftest import TESTS, repeated
+from conftest import TESTS, has_bug, repeated
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import BertConfig, BertModel
@@ -22,7 +22,6 @@ from compilebench.worker.state.workload import Call
 
 NARROW = TESTS / "faults" / "narrow.py"
 REAL = TESTS / "faults" / "real"
-ONLY_THIS_TORCH = pytest.mark.skipif(not torch.__version__.startswith("2.14.1"), reason="it has these bugs")
 
 
 def assert_narrowed(run, backend, said):
@@ -66,7 +65,6 @@ def test_wrong_results_and_crashes_are_narrowed_one_by_one_if_they_come_back(cli
     assert not list(run.triage(run.manifest.cases[-1]).iterdir())
 
 
-@ONLY_THIS_TORCH
 @pytest.mark.parametrize(
     ("name", "backend", "findings"),
     [
@@ -79,6 +77,7 @@ def test_wrong_results_and_crashes_are_narrowed_one_by_one_if_they_come_back(cli
     ],
 )
 def test_real_miscompilations_get_their_stage_and_a_script(cli, name, backend, findings):
+    assert has_bug(REAL / f"{name}.py"), "this test needs a bug that the default torch has"
     cli("run", "--accuracy", "--model", f"{REAL / name}.py:build", "--backend", backend)
     outcome = cli("triage", "run", name)
     assert outcome.code == 0, outcome.stdout

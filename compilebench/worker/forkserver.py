@@ -158,6 +158,7 @@ def _perform(
     if warming:
         toolchain.warm_up(warming)
     gc.enable()
+    multiprocessing.set_start_method(None, force=True)  # the warm-up has fixed it, and a model may choose
     tasks.perform(task, Connection(channel))
 
 

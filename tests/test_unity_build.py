@@ -44,12 +44,8 @@ def backend(graph, inputs):
         return outputs
     return run
 """
-verified = pytest.mark.skipif(
-    not unity_build.is_safe(), reason="this torch's build code is not a verified one"
-)
 
 
-@verified
 def test_the_edit_and_check_loop(cli, own_caches, tmp_path):
     def check(name, operator, *flags):
         (tmp_path / "work.py").write_text(SOURCE.replace("OPERATOR", operator))
@@ -69,30 +65,61 @@ def test_the_edit_and_check_loop(cli, own_caches, tmp_path):
     assert more == libraries + 5  # the edited kernel, and the four one by one
 
 
-@verified
-def test_a_batched_build_sees_the_options_in_force(tmp_path, monkeypatch):
-    commands = []
+def kernel(number, before="", after=""):
+    return f'{unity_build.PREFIX}\n{before}\nextern "C" void kernel() {{ {number}; }}\n{after}'
 
-    def build(source, dispatch):
-        commands.append(cpp.cpp_command())
-        return print, "library"
 
-    monkeypatch.setattr(cpp, "build_cpp_unit", build)
-    builder = unity_build.Builder(tmp_path, lambda: None)
+def recording(builds, arguments=""):
+    """A build that notes its source and the command in force, and gives a kernel that does nothing."""
+
+    def run(source):
+        builds.append((source, cpp.cpp_command()))
+        return SimpleNamespace(kernel=print)
+
+    return cpp.Build(arguments, run)
+
+
+@pytest.fixture
+def builder(tmp_path):
+    return unity_build.Builder(tmp_path, lambda: None, lambda _: None)
+
+
+def test_a_batched_build_sees_the_options_in_force(builder):
+    builds = []
     with torch._inductor.config.patch({"cpp.simdlen": 1}):
         for number in (1, 2):
-            builder.submit([], f'{unity_build.PREFIX}\nextern "C" void kernel() {{ {number}; }}', None)
+            builder.submit(kernel(number), recording(builds))
         builder.build()
-        assert commands == [cpp.cpp_command()]
-    assert commands != [cpp.cpp_command()]
+        assert builds[0][1] == cpp.cpp_command()
+    assert builds[0][1] != cpp.cpp_command()
 
 
-@verified
-def test_edited_build_code_is_not_batched(tmp_path, monkeypatch):
-    first, *others = cpp.cpp_build_files()
-    (edited := tmp_path / first.name).write_text(first.read_text() + "# an edit\n")
-    monkeypatch.setattr(cpp, "cpp_build_files", lambda: [edited, *others])
-    assert not unity_build.is_safe()
+def test_only_kernels_that_are_built_alike_share_a_unit(builder):
+    builds, shared = [], (kernel(1), kernel(2))
+    for source in (*shared, kernel(3, after="#define EDIT")):
+        builder.submit(source, recording(builds))
+    builder.submit(kernel(4), recording(builds, "-DEDIT"))
+    assert not builder.submit(kernel(5, before="#include <map>"), recording(builds))
+    assert not builder.submit(f"#define EDIT\n{kernel(6)}", recording(builds))
+    assert not builder.submit(kernel(7), recording(builds, "-ffast-math"))
+    builder.build()
+    (unit,) = (source for source, _ in builds if "namespace" in source)
+    assert all(source in unit for source in shared)
+    assert unit.count("namespace") == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_strict"),
+    [
+        ("-funsafe-math-optimizations -fno-unsafe-math-optimizations -ffp-contract=off", True),
+        ("-fno-unsafe-math-optimizations -funsafe-math-optimizations -ffp-contract=off", False),
+        ("-ffp-contract=off -ffp-contract=fast", False),
+        ("-ffp-contract=off -Ofast", False),
+        ("-O3", False),
+    ],
+)
+def test_the_last_flag_says_whether_arithmetic_is_strict(flags, is_strict):
+    assert unity_build.is_strict(flags) == is_strict
 
 
 @pytest.mark.parametrize(
@@ -150,6 +177,15 @@ def test_a_prepared_toolchain_is_kept_for_the_same_machine_and_headers(tmp_path,
     shutil.rmtree(tmp_path / "home")
     (tmp_path / "home").touch()  # so that nothing can be written there
     assert [was_kept(), was_kept()] == [0, 0]
+
+
+def test_a_pass_of_the_probe_is_kept_with_the_toolchain(tmp_path, environment):
+    for name in ("first", "second"):
+        with kept_toolchain(environment, tmp_path / name) as passed:
+            assert (passed / "digest").exists() == (name == "second")
+            (tmp_path / name).mkdir(exist_ok=True)
+        passed.mkdir(exist_ok=True)
+        (passed / "digest").touch()
 
 
 def test_an_edited_library_outdates_kept_references_and_an_edited_compiler_does_not(tmp_path, monkeypatch):

@@ -61,6 +61,13 @@ class WarmUp:
 
 
 @dataclass(frozen=True)
+class TryUnityBuild:
+    """After the CPU's `WarmUp`. Answered with why the stock build must be used, or with an empty string."""
+
+    passed: Path | None  # where it is kept that this torch's build code has passed
+
+
+@dataclass(frozen=True)
 class Probe:
     """For triage: the part of a case's model to run, and what to do with it. The default is to check it."""
 
@@ -96,7 +103,7 @@ class Measure:
     device_lock: Path | None = None  # in a timed run, the same for all the cases on one accelerator
 
 
-Task = EnvironmentQuery | WarmUp | Measure
+Task = EnvironmentQuery | WarmUp | TryUnityBuild | Measure
 
 # Requests that the server handles itself. It also takes `WarmUp`, for the CPU.
 

@@ -31,6 +31,9 @@ def diagnose() -> Iterator[tuple[bool, str]]:
             took = session.toolchain.wall_s if session.toolchain else 0
             yield True, f"Inductor compiles on {device} (set-up took {took:.0f} s wall)"
             yield (False, loss(session.broken)) if session.broken else (True, "every hook into torch works")
+            if device == "cpu":
+                why = session.unity_objection
+                yield True, f"--accuracy goes without unity builds: {why}" if why else "unity builds work"
     except (UserError, ServerLostError) as error:
         yield False, str(error)
 

@@ -16,13 +16,15 @@ from compilebench.system.files import digest
 
 MOST_TOOLCHAINS = 3
 CHECKSUMS = "checksums"
+UNITY_PASSED = "unity-passed"  # a folder of empty files, which sweeps add to the kept copy
 
 
 @contextlib.contextmanager
-def kept_toolchain(environment: Environment, folder: Path) -> Iterator[None]:
+def kept_toolchain(environment: Environment, folder: Path) -> Iterator[Path | None]:
     """The body prepares the toolchain in `folder`, which starts as a copy of an earlier sweep's if it can.
 
-    A copy, so that no sweep loses its header when another clears it away.
+    A copy, so that no sweep loses its header when another clears it away. The value is where
+    the unity build's probe may record its passes.
     """
     settings = f"{environment.executable} {environment.variables}"
     key = digest(f"{installation(environment)} {revision(environment)} {settings}".encode())[:12]
@@ -33,7 +35,7 @@ def kept_toolchain(environment: Environment, folder: Path) -> Iterator[None]:
     if kept:
         _restore(kept, folder)
     try:
-        yield
+        yield kept and kept / UNITY_PASSED
     except (UserError, OSError):
         if kept:  # it may be whole and yet no longer suit the machine
             _drop(kept)
@@ -46,7 +48,7 @@ def kept_toolchain(environment: Environment, folder: Path) -> Iterator[None]:
 def _restore(kept: Path, folder: Path) -> None:
     """It is verified before use, since a damaged probe would silently lower the vector instruction set."""
     with contextlib.suppress(OSError):
-        shutil.copytree(kept, folder)
+        shutil.copytree(kept, folder, ignore=shutil.ignore_patterns(UNITY_PASSED))
         if (folder / CHECKSUMS).read_bytes() == _checksums(folder):
             os.utime(kept)
             return

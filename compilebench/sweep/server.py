@@ -58,7 +58,9 @@ class ForkServer:
         code: int = self.ask(protocol.Reap(pid))
         return code
 
-    def perform(self, task: protocol.EnvironmentQuery | protocol.WarmUp, what: str) -> Any:
+    def perform(
+        self, task: protocol.EnvironmentQuery | protocol.WarmUp | protocol.TryUnityBuild, what: str
+    ) -> Any:
         """Run a task that has one answer, and wait for it. `what` names the task in an error."""
         log = self.scratch / "task.log"
         pid, connection = self.fork(task, log)

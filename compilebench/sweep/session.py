@@ -55,6 +55,7 @@ class Session:
         self.toolchain: Cost | None = None
         self.broken: frozenset[Hook] = frozenset()  # as far as the self-test has shown
         self._late_error: UserError | None = None  # why `step` could not prepare the toolchain
+        self._unity_passed: Path | None = None
         self._say = say
         self._began = time.monotonic()
         query = request.query
@@ -127,7 +128,7 @@ class Session:
         wall, cpu = time.monotonic(), server.cpu_seconds()
         is_first = devices and not server.prepared_devices
         with (
-            kept_toolchain(self.environment, toolchain) if is_first else contextlib.nullcontext(),
+            kept_toolchain(self.environment, toolchain) if is_first else contextlib.nullcontext() as passed,
             disk.suspected(disk.temporary(disk.FOR_TOOLCHAIN)),
         ):
             for device in sorted(devices) or ["cpu"]:
@@ -139,9 +140,24 @@ class Session:
             disk.temporary().require_room()  # a probe that had no room fails silently
         server.prepared_devices |= devices
         if is_first:
+            self._unity_passed = passed
             self.toolchain = Cost(wall_s=time.monotonic() - wall, cpu_s=server.cpu_seconds() - cpu)
         if self.broken != known_broken:
             self._say(f"Warning: {loss(self.broken)}.")
+
+    @functools.cached_property
+    def unity_objection(self) -> str:
+        """Why this torch gets no unity builds, or nothing. The CPU's toolchain must have been prepared."""
+        try:
+            return str(self.server.perform(protocol.TryUnityBuild(self._unity_passed), "their probe"))
+        except UserError as error:
+            return str(error).partition("\n")[0].removesuffix(".")
+
+    @functools.cached_property
+    def _allows_unity_builds(self) -> bool:
+        if self.unity_objection:
+            self._say(f"Using the stock build, and not the faster unity builds: {self.unity_objection}.")
+        return not self.unity_objection
 
     def limits(self, settings: Settings) -> Limits:
         cores, memory = self.environment.cores, int(USABLE_MEMORY * machine.free_memory())
@@ -157,8 +173,10 @@ class Session:
     ) -> CaseProcess:
         card = next((each for each in self.report.accelerators if each.device == placement.card), None)
         takes_turns = card and not task.settings.accuracy and not task.case.ddp
+        may_batch = task.unity_build and not task.case.ddp and "cpu" in self.server.prepared_devices
         task = replace(
             task,
+            unity_build=may_batch and not self._late_error and self._allows_unity_builds,
             broken=self.broken,
             watch_inductor=task.case.backend not in self.report.uses_inductor,
             accelerator=card,

@@ -72,7 +72,7 @@ def set_up(
     internals.set_compile_threads(compile_threads(task, cores))
     torch.set_num_threads(host_threads(task, cores))
     # Before the backend is loaded, so that what it patches stays patched.
-    if on_unity_build and task.unity_build and unity_build.is_safe():
+    if on_unity_build and task.unity_build:
         cpp.route_cpp_kernels(unity_build.Builder(cache / "batched", on_unity_build))
     backend = backends.resolve(case.backend)
     compiler_options.apply(case)

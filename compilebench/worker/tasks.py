@@ -13,6 +13,7 @@ from compilebench.records.result import Result, Status
 from compilebench.system.redaction import report_new_secrets
 from compilebench.text import describe
 from compilebench.worker import internals, self_test, setup
+from compilebench.worker.compile import unity_probe
 from compilebench.worker.compile.toolchain import warm_up
 from compilebench.worker.ddp.ranks import OtherRanks
 from compilebench.worker.environment_query import query_environment
@@ -35,6 +36,8 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
     sys.path.append(str(Path.cwd()))  # for package.module:name, but last, so that it shadows no library
     if isinstance(task, protocol.Measure):
         _measure(task, supervisor)
+    elif isinstance(task, protocol.TryUnityBuild):
+        supervisor.send(unity_probe.objection(task.passed))
     else:
         try:
             supervisor.send(

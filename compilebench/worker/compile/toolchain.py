@@ -90,11 +90,16 @@ def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> 
             with torch.no_grad(), compilation.begun(), compilation.metered(), compilation.forward():
                 compilation.compile(_one_line)(torch.ones(3, 3, device=device))
     except Exception as error:
-        lines = "".join(traceback.format_exception(error)).splitlines()
-        quoted = next((line for line in lines if "error:" in line and "Error:" not in line), describe(error))
+        quoted = complaint(error)
         raise UserError(f"Inductor cannot compile a one-line function: {quoted}\n{_fix(error)}") from None
     reports_phases = not compilation.graph_runs or compilation.saw_phases("codegen", "build")
     return broken if reports_phases else broken | {Hook.PHASES}
+
+
+def complaint(error: Exception) -> str:
+    """The C++ compiler's first error, or else the exception."""
+    lines = "".join(traceback.format_exception(error)).splitlines()
+    return next((line for line in lines if "error:" in line and "Error:" not in line), describe(error))
 
 
 def _fix(error: Exception) -> str:

@@ -8,8 +8,10 @@ import json
 import os
 import re
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,81 +19,92 @@ from compilebench.system import machine
 from compilebench.system.files import digest
 from compilebench.worker.internals import cpp
 
-# Of the torch files that build kernels, for each release on which batched outputs were found bit-identical.
-VERIFIED_BUILD_CODE = frozenset(
-    {
-        "d2149e7422cb0d42",  # 2.14.1
-    }
-)
 LARGEST_UNIT = 250_000  # characters. By then the fixed cost is a small part, and a second core can help
 PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>"
-ENTRY = re.compile(r'extern "C"\s+void\s+kernel\(')
-NOT_A_PRAGMA = re.compile(r"^\s*#(?!\s*pragma)", re.MULTILINE)
-
-Entry = Callable[[int, tuple[Any, ...]], None]  # takes a kernel's place in its unit, and its arguments
-
-
-def is_safe() -> bool:
-    """Someone who edits the build code must be testing their edit."""
-    code = b"".join(file.read_bytes() for file in cpp.cpp_build_files())
-    return digest(code)[:16] in VERIFIED_BUILD_CODE
+ENTRY = re.compile(rf'extern "C"\s+void\s+{cpp.ENTRY}\(')
+DIRECTIVE = re.compile(r"^[ \t]*#(?!\s*pragma).*", re.MULTILINE)  # other than a pragma
+CONTRACTION = re.compile(r"-ffp-contract=(\w+)")
+UNSAFE_MATH = re.compile(r"-Ofast|-f(no-)?(?:fast-math|unsafe-math-optimizations)")
 
 
+class RewrittenError(Exception):
+    """Torch changed a unit's source, and might have changed each kernel's in another way."""
+
+
+def build_code() -> str:
+    """Changes with the code that builds kernels, torch's and ours."""
+    files = *cpp.cpp_build_files(), Path(cpp.__file__), Path(__file__)
+    return digest(b"".join(file.read_bytes() for file in files))[:16]
+
+
+def is_strict(command: str) -> bool:
+    """If it is not, the compiler's choice of what to inline could change a result."""
+    is_undone = UNSAFE_MATH.findall(command)  # of each kind of flag, the last one holds
+    return CONTRACTION.findall(command)[-1:] == ["off"] and all(is_undone[-1:])
+
+
+@dataclass
 class Kernel:
-    def __init__(
-        self, argtypes: Sequence[str], source: str, stock: Callable[[], Callable[..., None]]
-    ) -> None:
-        self.argtypes = argtypes
-        self.source = source
-        self.stock = stock
-        self.key = digest(f"{cpp.cpp_command()} {argtypes} {source}".encode())
-        self.run: Callable[..., None] | None = None
+    source: str  # with its Python binding
+    build: cpp.Build
+    kind: str  # the same for kernels that may share a unit
+    run: cpp.Function | None = None
 
-    def bind(self, entry: Entry, place: int) -> None:
-        def run(*args: Any) -> None:
-            if len(args) != len(self.argtypes):
-                raise RuntimeError(f"requires {len(self.argtypes)} args")
-            entry(place, args)
+    @property
+    def key(self) -> str:
+        return digest(f"{self.kind} {self.source}".encode())
 
-        self.run = run
+    @property
+    def size(self) -> int:
+        """Without the binding, which begins with a directive and is quick to compile."""
+        return len(DIRECTIVE.split(self.source)[1])
 
 
 class Builder:
     """Collects kernels until Inductor waits for them. `index` says where in the cache each one is."""
 
-    def __init__(self, index: Path, on_use: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        index: Path,
+        on_use: Callable[[], None],
+        on_failure: Callable[[Exception], None] = traceback.print_exception,
+    ) -> None:
         self._index = index
         self._on_use = on_use
+        self._on_failure = on_failure
+        self._build_code = build_code()
         self._pending: list[Kernel] = []
 
-    def submit(
-        self, argtypes: Sequence[str], source: str, stock: Callable[[], Callable[..., None]]
-    ) -> Callable[..., None] | None:
-        """The kernel, or None if it cannot share a unit: it has includes or macros of its own."""
-        body = source.replace(PREFIX, "", 1)
-        if body == source or NOT_A_PRAGMA.search(body) or len(ENTRY.findall(body)) != 1:
+    def submit(self, source: str, build: cpp.Build) -> cpp.Function | None:
+        """The kernel, or None if it cannot share a unit, as when it has includes or macros of its own."""
+        head, *rest = ENTRY.split(source)
+        if len(rest) != 1 or not head.lstrip().startswith(PREFIX) or len(DIRECTIVE.findall(head)) != 1:
             return None
-        if not cpp.cpp_arithmetic_is_strict():  # then inlining could change a result
+        if not is_strict(command := f"{cpp.cpp_command()} {build.arguments}"):
             return None
-        kernel = Kernel(argtypes, body, stock)
+        kernel = Kernel(source, build, f"{self._build_code} {command} {DIRECTIVE.findall(source)}")
         self._pending.append(kernel)
 
         def run(*args: Any) -> None:
             if not kernel.run:
                 self.build()
             assert kernel.run
-            kernel.run(*args)
+            return kernel.run(*args)
 
         return run
 
     def build(self) -> None:
         pending, self._pending = self._pending, []
-        missing = [kernel for kernel in pending if not self._find(kernel)]
+        missing: dict[str, list[Kernel]] = defaultdict(list)
+        for kernel in pending:
+            if not self._find(kernel):
+                missing[kernel.kind].append(kernel)
         with ThreadPoolExecutor(machine.cores()) as pool:
             # Torch keeps its options in context variables, which a new thread would not see.
             builds = [
                 pool.submit(contextvars.copy_context().run, self._build_unit, unit)
-                for unit in _units(missing)
+                for alike in missing.values()
+                for unit in _units(alike)
             ]
         for build in builds:
             build.result()
@@ -103,7 +116,7 @@ class Builder:
         except (OSError, ValueError, TypeError):  # it is built, and entered again
             return False
         try:
-            kernel.bind(cpp.load_cpp_unit(str(library)), place)
+            kernel.run = cpp.load_cpp_kernel(library, _module(place))
         except (OSError, ImportError):
             if library.suffix == ".so" and library.resolve().is_relative_to(self._index.parent.resolve()):
                 library.unlink(missing_ok=True)  # or torch would take it for built
@@ -114,35 +127,49 @@ class Builder:
     def _build_unit(self, kernels: list[Kernel]) -> None:
         if len(kernels) > 1:
             try:
-                entry, library = cpp.build_cpp_unit(*_translation_unit(kernels))
-            except Exception:
-                traceback.print_exc()  # the stock build says whether a kernel is at fault
+                library = _build_together(kernels)
+            except Exception as error:
+                self._on_failure(error)  # the stock build says whether a kernel is at fault
             else:
                 self._on_use()
                 self._index.mkdir(parents=True, exist_ok=True)
                 for place, kernel in enumerate(kernels):
-                    kernel.bind(entry, place)
                     partial = self._index / f"{kernel.key}.{os.getpid()}.{id(kernel)}"
                     partial.write_text(json.dumps([os.path.relpath(library, self._index.parent), place]))
                     partial.replace(self._index / kernel.key)
                 return
         for kernel in kernels:
-            kernel.run = kernel.stock()
+            kernel.run = getattr(kernel.build.run(kernel.source), cpp.ENTRY)
 
 
 def _units(kernels: list[Kernel]) -> Iterator[list[Kernel]]:
-    count = -(-sum(len(kernel.source) for kernel in kernels) // LARGEST_UNIT)
-    by_size = sorted(kernels, key=lambda kernel: len(kernel.source))
+    count = -(-sum(kernel.size for kernel in kernels) // LARGEST_UNIT)
+    by_size = sorted(kernels, key=lambda kernel: kernel.size)
     return (by_size[start::count] for start in range(min(count, len(kernels))))
 
 
-def _translation_unit(kernels: list[Kernel]) -> tuple[str, str]:
-    """The kernels, and the body of a function of `place` and `args` that calls one."""
-    sources, cases = [PREFIX], []
+def _build_together(kernels: list[Kernel]) -> Path:
+    source = _translation_unit(kernels)
+    library = Path(str(kernels[0].build.run(source).__file__))
+    if cpp.source_of(library).strip() != source.strip():
+        raise RewrittenError("torch rewrites a source before it compiles it")
     for place, kernel in enumerate(kernels):
-        renamed = ENTRY.sub(f'extern "C" void kernel_{place}(', kernel.source)
-        sources.append(f"namespace unit_{place} {{\n{renamed}\n}}")
-        kinds = (kind.replace("const ", "") for kind in kernel.argtypes)
-        arguments = ", ".join(f"parse_arg<{kind}>(args, {at})" for at, kind in enumerate(kinds))
-        cases.append(f"case {place}: return unit_{place}::kernel_{place}({arguments});")
-    return "\n".join(sources), "\n".join(["switch (place) {", *cases, "}"])
+        kernel.run = cpp.load_cpp_kernel(library, _module(place))
+    return library
+
+
+def _translation_unit(kernels: list[Kernel]) -> str:
+    """Each source is there word for word, in a namespace, and defines a Python module of its own."""
+    directives = DIRECTIVE.findall(kernels[0].source)
+    last_include = max(at for at, line in enumerate(directives) if "include" in line)
+    parts = directives[: last_include + 1]  # so that the same includes do nothing within a namespace
+    for place, kernel in enumerate(kernels):
+        for name in ("", "PyInit_"):
+            parts.append(f"#undef {name}{cpp.ENTRY}\n#define {name}{cpp.ENTRY} {name}{_module(place)}")
+        parts.append(f"namespace unit_{place} {{\n{kernel.source}\n}}")
+    return "\n".join(parts)
+
+
+def _module(place: int) -> str:
+    """The first keeps the name under which torch loads the library."""
+    return f"{cpp.ENTRY}_in_unit_{place}" if place else cpp.ENTRY

@@ -1,8 +1,9 @@
 """The private names of Inductor's C++ builds."""
 
-import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Protocol
 from unittest import mock
 
@@ -11,16 +12,26 @@ import torch._inductor.config
 
 from compilebench.worker.internals.dynamo import untraced
 
+ENTRY = "kernel"  # the name of each kernel's function, and of the module that its binding defines
+
+Function = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Build:
+    """Torch's own way to build a source, with the arguments that it chose for one kernel."""
+
+    arguments: str  # equal for kernels that are built alike
+    run: Callable[[str], ModuleType]
+
 
 class KernelBuilder(Protocol):
-    def submit(
-        self, argtypes: Sequence[str], source: str, stock: Callable[[], Callable[..., None]]
-    ) -> Callable[..., None] | None: ...
+    def submit(self, source: str, build: Build) -> Function | None: ...
     def build(self) -> None: ...
 
 
 def cpp_build_files() -> list[Path]:
-    names = "async_compile", "codecache", "cpp_builder", "cpu_vec_isa"
+    names = "async_compile", "codecache", "config", "cpp_builder", "cpu_vec_isa"
     return [file for name in names if (file := inductor_folder() / f"{name}.py").exists()]
 
 
@@ -29,26 +40,34 @@ def inductor_folder() -> Path:
 
 
 def route_cpp_kernels(builder: KernelBuilder) -> None:
-    """For the rest of this process, offer each C++ kernel to `builder` first."""
+    """For the rest of this process, offer each C++ kernel to `builder` first.
+
+    It is taken as late as possible, once torch has added its Python binding and has only to compile it.
+    """
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import CppPythonBindingsCodeCache
 
-    stock, wait = AsyncCompile.cpp_pybinding, AsyncCompile.wait
+    stock, wait = CppPythonBindingsCodeCache.load_async.__func__, AsyncCompile.wait  # type: ignore[attr-defined]
 
-    def submit(self: Any, argtypes: list[str], source: str) -> Any:
-        alone = functools.partial(CppPythonBindingsCodeCache.load_pybinding, argtypes, source)
-        return builder.submit(argtypes, source, alone) or stock(self, argtypes, source)
+    def load_async(cls: type, main_code: str, *args: Any, **kwargs: Any) -> Any:
+        if cls is CppPythonBindingsCodeCache and not kwargs.get("optimized_code"):
+            in_this_thread = {name: value for name, value in kwargs.items() if name != "submit_fn"}
+            build = Build(
+                f"{args} {in_this_thread}", lambda source: stock(cls, source, *args, **in_this_thread)()
+            )
+            if function := builder.submit(main_code, build):
+                module = ModuleType(ENTRY)
+                setattr(module, ENTRY, function)
+                return lambda: module
+        return stock(cls, main_code, *args, **kwargs)
 
     def build_and_wait(self: Any, scope: dict[str, Any]) -> None:
         builder.build()
         wait(self, scope)
 
-    mock.patch.multiple(AsyncCompile, cpp_pybinding=untraced(submit), wait=untraced(build_and_wait)).start()
-
-
-def cpp_arithmetic_is_strict() -> bool:
-    options = torch._inductor.config.cpp
-    return not options.enable_unsafe_math_opt_flag and options.enable_floating_point_contract_flag == "off"
+    hook: Any = classmethod(untraced(load_async))
+    mock.patch.object(CppPythonBindingsCodeCache, "load_async", hook).start()
+    mock.patch.object(AsyncCompile, "wait", untraced(build_and_wait)).start()
 
 
 def cpp_command() -> str:
@@ -62,25 +81,33 @@ def cpp_command() -> str:
     return cpp_builder.CppBuilder("o", "i", options).get_command_line()
 
 
-def build_cpp_unit(source: str, dispatch: str) -> tuple[Callable[..., None], str]:
-    """Build it as torch builds one kernel. Returns its entry, and the path of its library."""
+def source_of(library: Path) -> str:
+    """What torch gave the compiler."""
+    return library.with_suffix(".cpp").read_text()
+
+
+def load_cpp_kernel(library: Path, module: str) -> Function:
+    """Load one of a library's modules as torch loads a kernel's."""
     from torch._inductor.codecache import CppPythonBindingsCodeCache
 
-    function = f"static void dispatch(int64_t place, PyObject* args) {{\n{dispatch}\n}}"
+    class Loader(CppPythonBindingsCodeCache):
+        entry_function = module
 
-    class Unit(CppPythonBindingsCodeCache):
-        extra_parse_arg = function.replace("{", "{{").replace("}", "}}")
-        call_entry_function = (
-            "dispatch(parse_arg<int64_t>(args, 0), PyTuple_GET_ITEM(args, 1)); Py_RETURN_NONE;"
-        )
-
-    entry = Unit.load_pybinding(["int64_t", "PyObject*"], source)
-    return entry, entry.__self__.__file__
+    function: Function = getattr(Loader._load_library(str(library), library.name.partition(".")[0]), ENTRY)
+    return function
 
 
-def load_cpp_unit(library: str) -> Callable[..., None]:
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
+def start_cpp_kernels(argtypes: list[str], sources: Sequence[str]) -> Callable[[], list[Function]]:
+    """Hand kernels to Inductor as a graph's code does. The function that is returned waits for them."""
+    from torch._inductor.async_compile import AsyncCompile
 
-    key = Path(library).name.partition(".")[0]
-    entry: Callable[..., None] = CppPythonBindingsCodeCache._load_library(library, key).kernel
-    return entry
+    compiler = AsyncCompile()
+    with torch._inductor.config.patch(compile_threads=2):  # with one, each build would wait for the last
+        scope = {source: compiler.cpp_pybinding(argtypes, source) for source in sources}
+
+    def wait() -> list[Function]:
+        with torch._inductor.config.patch(compile_threads=2):
+            compiler.wait(scope)
+        return list(scope.values())
+
+    return wait

@@ -2,7 +2,8 @@
 
 from compilebench.records.case import Case
 from compilebench.worker.context import WorkerContext
-from compilebench.worker.pipeline import MeasureOptions, run_case
+from compilebench.worker.measuring import MeasureOptions
+from compilebench.worker.pipeline import run_case
 
 
 def result_of(workload, backend="eager", options=None, context=None, **axes):

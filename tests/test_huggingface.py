@@ -11,7 +11,8 @@ from compilebench.records.case import Case
 from compilebench.records.suite import Entry
 from compilebench.sweep import plan
 from compilebench.worker.context import WorkerContext
-from compilebench.worker.pipeline import MeasureOptions, run_case
+from compilebench.worker.measuring import MeasureOptions
+from compilebench.worker.pipeline import run_case
 from compilebench.worker.state.walk import tensors_in
 from compilebench_suites.huggingface import loader, shrinking
 

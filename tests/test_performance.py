@@ -1,8 +1,8 @@
 import torch
 from cases import result_of
 
+from compilebench.worker.measuring import MeasureOptions
 from compilebench.worker.perf import timing
-from compilebench.worker.pipeline import MeasureOptions
 from compilebench.worker.state.workload import Workload
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from cases import result_of
 from faults import planted
-from test_reweighting import deep, short_changes_the_last_window
+from test_second_weights import deep, short_changes_the_last_window
 from torch import nn
 
 from compilebench.worker.check.judge import judge
@@ -16,7 +16,7 @@ from compilebench.worker.check.policy import POLICY
 from compilebench.worker.check.tolerances import NoiseRun, tolerances
 from compilebench.worker.check.trace import EagerRun
 from compilebench.worker.context import WorkerContext
-from compilebench.worker.pipeline import MeasureOptions
+from compilebench.worker.measuring import MeasureOptions
 from compilebench.worker.state.snapshot import Key, Role, Snapshot
 from compilebench.worker.state.workload import Workload
 

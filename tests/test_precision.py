@@ -17,7 +17,7 @@ from compilebench.records.protocol import EnvironmentReport
 from compilebench.sweep.request import Request
 from compilebench.worker import tf32
 from compilebench.worker.check.arithmetic import RoundedOperands, Rounding
-from compilebench.worker.pipeline import MeasureOptions
+from compilebench.worker.measuring import MeasureOptions
 from compilebench.worker.state.workload import Workload
 
 TIMED = MeasureOptions(compile_time=True, speed=True)

@@ -182,6 +182,18 @@ class Case(Record):
     tf32: Annotated[
         bool, _switch("--tf32", "On a GPU, let float32 matrix products use TF32.", affects="execution")
     ] = False
+    edge_cases: Annotated[
+        bool,
+        _switch("--edge-cases", "Also call with batches of 0 and 1, and with extreme values, zeros and NaN."),
+    ] = False
+    constant_weights: Annotated[
+        bool,
+        _switch(
+            "--constant-weights",
+            "Declare that the backend keeps the weights that it compiled with.",
+            affects="compiler",
+        ),
+    ] = False
     operand_precision: Annotated[
         OperandPrecision,
         Axis(

@@ -118,18 +118,28 @@ class Fingerprint(Record):
     noise: float  # how far rounding alone may move each of them
 
 
+class SecondWeights(Record):
+    """How a second set of weights is made from the model's own."""
+
+    call: int  # on which it is calibrated, counted from 0
+    is_conditioned: bool  # otherwise each parameter is only scaled
+    avoids_kinks: bool  # it keeps the inputs of ReLUs away from zero
+
+
 class Mismatch(Record):
     """The first thing that a compiled model got wrong."""
 
     role: str
     name: str
     call: int  # counted from 0. The one after the last is the first, repeated
-    # What shows it: its type and shape, values that must be equal, or a distance from eager's values.
-    test: Literal["form", "exact", "rms", "worst"]
+    # What shows it: its type and shape, values that must be equal, their number of bits, or their distance.
+    test: Literal["form", "exact", "bits", "rms", "worst"]
     tolerance: float = 0.0  # a distance that the wrong values are beyond, and right ones within
     largest: float = 0.0  # if set, only values smaller than this were measured
-    # It showed only with the biases of the model's norms raised. Format 1 has another name for this.
+    # It showed only on a second set of weights. Format 1 has another name for this.
     reweighted: bool = Field(default=False, validation_alias=AliasChoices("reweighted", "calmed"))
+    weights: SecondWeights | None = None  # how that set was made. Format 1 does not say
+    edge: str = ""  # the edge case that it showed on
 
 
 class Result(Record):
@@ -144,7 +154,8 @@ class Result(Record):
     reference: str | None = None
     decided_by: str | None = None  # the last stage of evidence that the verdict needed
     calls_checked: int | None = None
-    eager_rng: bool = False
+    eager_rng: bool = False  # the values were checked on a compile that draws from eager's generator
+    edge: str = ""  # the edge case on which the compiled model raised
     tf32: tuple[str, ...] = ()  # the operators that used it in the program that was timed, or that failed
     as_written: bool = False  # what was checked is the model's own torch.compile, not the case's backend
     dtype: str | None = None

@@ -185,6 +185,8 @@ def _why_impossible(case: Case, entry: Entry, report: EnvironmentReport) -> str:
         return f"it has an option of Inductor's, which {case.backend} does not use"
     if case.compiled_autograd and case.backend in EXPORT_BACKENDS:
         return "compiled autograd is for torch.compile only"
+    if case.ddp and case.edge_cases:
+        return "edge cases are for one process only"
     if case.ddp and (not case.training or case.backend in EXPORT_BACKENDS):
         return f"DDP is {'for torch.compile' if case.training else 'for training'} only"
     if case.training and (case.freezing or case.backend == AOT_INDUCTOR):

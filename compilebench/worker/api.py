@@ -18,7 +18,8 @@ from compilebench.worker.compile import backends
 from compilebench.worker.context import WorkerContext
 from compilebench.worker.devices import seed_everything
 from compilebench.worker.internals import dynamo
-from compilebench.worker.pipeline import MeasureOptions, run_case
+from compilebench.worker.measuring import MeasureOptions
+from compilebench.worker.pipeline import run_case
 from compilebench.worker.state.walk import tensors_in
 from compilebench.worker.state.workload import Workload
 
@@ -33,6 +34,8 @@ def check(
     dynamic: bool = False,
     seed: int = 0,
     operand_precision: OperandPrecision | None = None,
+    constant_weights: bool = False,
+    edge_cases: bool = False,
 ) -> Result:
     """Compile `model` and say whether it behaves as it does eagerly.
 
@@ -69,6 +72,8 @@ def check(
             threads=torch.get_num_threads(),
             seed=seed,
             operand_precision=operand_precision or "",
+            constant_weights=constant_weights,
+            edge_cases=edge_cases,
         )
         return run_case(case, build, resolved, MeasureOptions(), context, workload)
 

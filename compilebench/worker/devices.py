@@ -6,7 +6,7 @@ import pickle
 import random
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -132,6 +132,14 @@ def rng_state() -> bytes:
     """Of the generators that a compiled model would otherwise replace with its own."""
     states = [module.get_rng_state().numpy() for module in (torch, *_initialised_accelerators())]
     return pickle.dumps([np.random.get_state(), *(state.tobytes() for state in states)])
+
+
+@contextlib.contextmanager
+def generators_kept() -> Iterator[None]:
+    states = [(module, module.get_rng_state()) for module in (torch, *_initialised_accelerators())]
+    yield
+    for module, state in states:
+        module.set_rng_state(state)
 
 
 def _initialised_accelerators() -> list[Any]:

@@ -2,58 +2,42 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import torch
-from pydantic import ConfigDict
 
 from compilebench.records.case import Case
-from compilebench.records.hooks import Hook, loss
-from compilebench.records.protocol import COMPILER_TRACE
+from compilebench.records.hooks import Hook
+from compilebench.records.protocol import COMPILING
 from compilebench.records.result import Result, Skip, Status
-from compilebench.text import describe, one_line
-from compilebench.worker import devices, tf32
-from compilebench.worker.check import calls, trace
+from compilebench.text import describe
+from compilebench.worker import devices, internals, tf32
+from compilebench.worker.check import calls, edges, integers, refusal, trace
+from compilebench.worker.check.exact import checked_exactly
+from compilebench.worker.check.finding import FaultError
 from compilebench.worker.check.fingerprint import fingerprint
-from compilebench.worker.check.judge import Verdict
-from compilebench.worker.check.policy import POLICY, Policy
-from compilebench.worker.check.reweighting import reweighted_failure
-from compilebench.worker.check.runner import CallError, Runner, RunOptions, first_eager_run
+from compilebench.worker.check.first_run import RefusedCallError, first_eager_run
+from compilebench.worker.check.judge import Verdict, judge
+from compilebench.worker.check.randomness import check_randomness
+from compilebench.worker.check.runner import CallError, Runner, RunOptions
+from compilebench.worker.check.second_weights import check_second_weights
 from compilebench.worker.check.stages import Evidence, check
 from compilebench.worker.check.tolerances import Tolerances
-from compilebench.worker.check.without_tf32 import checked_without_tf32
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.compile.compilation import Compilation
 from compilebench.worker.context import WorkerContext
-from compilebench.worker.ddp.bench import RankBench
 from compilebench.worker.ddp.runner import RankRunner
-from compilebench.worker.internals import debugging, dynamo
+from compilebench.worker.draft import Draft
+from compilebench.worker.measuring import MeasureOptions, measure, trace_compiler
 from compilebench.worker.perf import flops
-from compilebench.worker.perf.bench import Bench, UntimeableError
 from compilebench.worker.state import inputs
 from compilebench.worker.state.rewind import can_rewind
 from compilebench.worker.state.snapshot import Role
-from compilebench.worker.state.tensors import Copier
 from compilebench.worker.state.workload import SkipError, Workload
 
-SLOWER = 0.9  # a case whose speedup is surely below this gets a trace of the compiler
 SLOW_FLOAT64 = 5e12  # FLOPs a second, under which the time of a float64 reference is estimated first
 FIRST_CALL = RunOptions(calls=1)
-
-
-@dataclass(frozen=True)
-class MeasureOptions:
-    """How to judge a case, and what to find out beyond the verdict."""
-
-    flops: bool = True
-    compile_time: bool = False
-    speed: bool = False
-    fewest_pairs: int | None = None
-    profiles: bool = False
-    policy: Policy = POLICY
-    traces: Path | None = None  # how the names of the profiles, and of the compiler's trace, begin
 
 
 class LoadError(Exception):
@@ -64,29 +48,6 @@ class LoadError(Exception):
         error = cls()
         error.__cause__ = cause
         return error
-
-
-class Draft(Result):
-    """A result that is filled in as the case goes on, so that one which ends early keeps what it has."""
-
-    model_config = ConfigDict(frozen=False)
-
-    def note(self, *notes: str) -> None:
-        self.notes = tuple(dict.fromkeys([*self.notes, *map(one_line, notes)]))
-
-    def note_loss(self, hooks: frozenset[Hook] | set[Hook]) -> None:
-        self.note(*(loss({hook}) for hook in Hook if hook in hooks))
-
-    def ended(self, status: Status, reason: str = "") -> Result:
-        return Result(**{**dict(self), "status": status, "reason": one_line(reason)})
-
-    def judged(self, verdict: Verdict, evidence: Evidence, call_name: str = "") -> Result:
-        self.error_ratio = max(self.error_ratio or 0.0, verdict.error_ratio)
-        self.sensitivity = verdict.sensitivity.smallest_error
-        self.wrong = self.wrong or verdict.mismatch
-        self.decided_by = self.decided_by or evidence.stages[-1]
-        self.note(*evidence.notes, *verdict.notes())
-        return self.ended(verdict.status, verdict.reason(call_name))
 
 
 def run_case(
@@ -117,7 +78,15 @@ def run_case(
         runner = (RankRunner if case.ddp else Runner)(
             case, workload, rebuild, policy=options.policy, tf32=allowed
         )
-        runner, eager, notes = first_eager_run(runner)
+        try:
+            runner, eager, notes = first_eager_run(runner)
+        except RefusedCallError as refused:
+            arrives_compiled = bool(refusal.accepted_calls(refused).own_backends)
+            compilation = Compilation.of(case, backend, context.clock, context.broken, arrives_compiled)
+            stack.enter_context(compilation.begun())
+            context.start_compiling(result.ended(Status.CRASH))
+            refusal.require_refusal(refused, compilation)
+            raise
         has_tf32 = eager.precision == torch.float32 and runner.uses_tf32()
         result.tf32 = allowed if has_tf32 else ()
         result.params = workload.parameter_count()
@@ -143,9 +112,9 @@ def run_case(
             why = "AOTInductor's copy of that cannot be read or reset"
             raise SkipError(f"the model changes {changed_state[0]}, and {why}", Skip.NOT_APPLICABLE)
         result.as_written = case.as_written and bool(eager.own_backends)
-        result.eager_rng = eager.drew_random_numbers
+        result.eager_rng = eager.drew_random_numbers and bool(case.ddp)  # ranks compile only once
         result.note(*_notes_before_compiling(case, eager))
-        stack.enter_context(compilation.begun(eager.drew_random_numbers))
+        stack.enter_context(compilation.begun(result.eager_rng))
         context.start_compiling(result.ended(Status.CRASH))
         compiled = runner.record(eager, compilation=compilation)
 
@@ -157,43 +126,62 @@ def run_case(
         result.note(*compilation.notes())
         used = {Hook.COUNTERS: True, Hook.PHASES: options.compile_time, Hook.FLOPS: options.flops}
         result.note_loss({hook for hook in compilation.broken if used.get(hook)})
-        evidence, verdict = check(evidence, compiled)
         result.calls_checked = len(compiled)
         result.compiled_digest = trace.digest(compiled, runner.changed(compiled, eager.step))
+        has_own_draws = eager.drew_random_numbers and not case.ddp
+        has_own_draws = has_own_draws and (
+            case.edge_cases or bool(judge(compiled, eager, evidence.tolerances).wrong)
+        )
+        evidence, verdict = check(evidence, [] if has_own_draws else compiled)
         del compiled
         if verdict.wrong:
             return result.judged(verdict, evidence)
 
-        # The figures go into a copy, which is reported only if the program is still right after timing.
-        measured = result.model_copy()
-        if (verdict.status is Status.PASS or has_tf32) and (options.speed or options.profiles):
-            _measure(measured, evidence, compilation, options, context)
+        # The figures go into a copy, and are reported only if the program passes all that follows.
+        measured = result.model_copy(update={"notes": ()})
+        if options.speed or options.profiles:
+            measure(measured, evidence, compilation, options, context)
 
         context.enter("checking again")
-        evidence, again = check(evidence, runner.record(eager, FIRST_CALL, compilation))
-        if again.wrong or (again.status is not Status.PASS and not has_tf32):
-            result.wrong = again.mismatch and again.mismatch.model_copy(update={"call": result.calls_checked})
-            result.calls_checked, result.error_ratio = result.calls_checked + 1, verdict.error_ratio
-            return result.judged(again, evidence, "call 1 repeated at the end")
-        timed, last_ratio = evidence, again.error_ratio
-        if has_tf32:
-            context.enter("checking without TF32")
-            result.tf32 = ()
-            evidence, verdict = checked_without_tf32(timed, compilation)
-            last_ratio, measured.reference = 0.0, evidence.reference
-            measured.fingerprint = result.fingerprint = fingerprint(evidence.eager, evidence.tolerances)
-            if verdict.status is not Status.PASS:
-                return result.judged(verdict, evidence)
-            measured.note(f"it runs with TF32 for {' and '.join(allowed)}, and was checked with and without")
-        if failure := reweighted_failure(evidence, verdict, compilation):
-            number, worse = failure
-            result.wrong = worse.mismatch and worse.mismatch.model_copy(update={"reweighted": True})
-            result.decided_by = "raised biases"
-            return result.judged(worse, evidence, f"call {number} with the norms' biases raised")
+        timed = evidence
+        if has_own_draws:
+            check_randomness(evidence, compilation)
+        else:
+            evidence, again = check(evidence, runner.record(eager, FIRST_CALL, compilation))
+            result.calls_checked += 1
+            if again.wrong or (
+                again.status is not Status.PASS and verdict.status is Status.PASS and not has_tf32
+            ):
+                result.wrong = again.mismatch and again.mismatch.model_copy(update={"call": len(eager.trace)})
+                result.error_ratio = verdict.error_ratio
+                return result.judged(again, evidence, "call 1 repeated at the end")
+            result.error_ratio = None if has_tf32 else again.error_ratio
 
-        measured.calls_checked, measured.error_ratio = result.calls_checked + 1, last_ratio
-        _trace_compiler(measured, timed, compilation, options, context)
-        return measured.judged(verdict, evidence)
+        with internals.eager_random_numbers() if has_own_draws else contextlib.nullcontext():
+            if has_tf32 or has_own_draws:
+                context.enter(COMPILING.name)
+                result.tf32, result.eager_rng = (), result.eager_rng or has_own_draws
+                result.note(*_notes_on_second_check(allowed * has_tf32, has_own_draws))
+                evidence, verdict = checked_exactly(evidence, compilation, has_tf32, has_own_draws)
+                result.reference = evidence.reference
+                result.fingerprint = fingerprint(evidence.eager, evidence.tolerances)
+                if verdict.wrong:
+                    return result.judged(verdict, evidence)
+            result.sensitivity = verdict.sensitivity.smallest_error
+            verdict = _checked_further(result, evidence, verdict, compilation, context)
+
+        if verdict.status is Status.PASS:
+            result.timing, result.memory, result.top_operators = (
+                measured.timing,
+                measured.memory,
+                measured.top_operators,
+            )
+            result.tf32 = measured.tf32
+            result.note(*measured.notes)
+            trace_compiler(result, timed, compilation, options, context)
+        return result.judged(verdict, evidence)
+    except FaultError as fault:
+        return result.faulted(fault)
     except SkipError as skip:
         result.skip = skip.kind
         return result.ended(Status.SKIPPED, str(skip))
@@ -203,6 +191,23 @@ def run_case(
         return _raised(result, LoadError.of(error), context)
     finally:
         stack.close()
+
+
+def _checked_further(
+    result: Draft, evidence: Evidence, verdict: Verdict, compilation: Compilation, context: WorkerContext
+) -> Verdict:
+    """On other inputs and weights, which come last because they may need another compile."""
+    if result.case.edge_cases:
+        context.enter("checking edge cases")
+        for edge, obstacle in edges.check_edges(evidence, compilation):
+            result.calls_checked = (result.calls_checked or 0) + (not obstacle)
+            result.note(*[f"not checked with {edge}: {obstacle}"] * bool(obstacle))
+    context.enter("checking a second set of weights")
+    verdict = check_second_weights(evidence, verdict, compilation, result.note)
+    if not result.case.ddp and (truer := integers.with_true_sensitivity(evidence, verdict)):
+        result.note(integers.ADVICE)
+        return truer
+    return verdict
 
 
 @contextlib.contextmanager
@@ -239,6 +244,8 @@ def _raised(result: Draft, error: LoadError | CallError, context: WorkerContext)
         reason += ". The model's code ended its process, and the log has what it printed"
     if status is Status.OOM:
         reason = f"ran out of memory while {context.phase}: {reason}"
+    elif isinstance(error, edges.EdgeError):
+        result.edge, reason = error.edge, f"with {error.edge}: {reason}"
     elif isinstance(error, CallError):
         reason = f"{'a repeated call' if result.calls_checked else f'call {error.index + 1}'}: {reason}"
     return result.ended(status, reason)
@@ -259,61 +266,12 @@ def _notes_before_compiling(case: Case, eager: trace.EagerRun) -> Iterator[str]:
             yield f"it arrives compiled with {own}, and was checked as written. --backend replaces that"
         else:
             yield f"it arrives compiled with {own}, which {case.backend} replaced"
-    if eager.drew_random_numbers:
+    if eager.drew_random_numbers and case.ddp:
         yield "draws random numbers, so it was compiled to use eager's generator"
 
 
-def _measure(
-    result: Draft,
-    evidence: Evidence,
-    compilation: Compilation,
-    options: MeasureOptions,
-    context: WorkerContext,
-) -> None:
-    runner = evidence.runner
-    with runner.open(Copier(), compiled=True) as workload:
-        bench = (RankBench if runner.case.ddp else Bench)(runner, evidence.eager, workload, compilation)
-        timing, memory, operators = None, None, None
-        try:
-            if options.speed:
-                context.enter("timing")
-                with context.alone():
-                    timing = bench.time(options.fewest_pairs)
-                context.enter("measuring memory")
-                memory = bench.memory()
-            if options.profiles and options.traces:
-                context.enter("profiling")
-                with context.alone():
-                    operators = bench.profile(options.traces)
-        except UntimeableError as error:
-            evidence.is_short_of_memory(error.__cause__ or error)
-            result.note(f"no speedup, because {error}")
-            return
-    result.timing, result.memory, result.top_operators = timing, memory, operators
-    if timing and not memory:
-        result.note_loss({Hook.ALLOCATIONS})
-    if timing and timing.speedup.noisy:
-        result.note(f"noisy timing: the speedup is uncertain by {timing.speedup.uncertainty:.0%}")
-
-
-def _trace_compiler(
-    result: Draft,
-    evidence: Evidence,
-    compilation: Compilation,
-    options: MeasureOptions,
-    context: WorkerContext,
-) -> None:
-    """Compile a slow model again for tlparse. Tracing the first compile would have lengthened it."""
-    breaks, recompiles = (
-        (result.capture.graph_breaks, result.capture.recompiles) if result.capture else (0, 0)
-    )
-    is_slow = result.timing and (breaks or recompiles or result.timing.speedup.high < SLOWER)
-    if not (is_slow or options.profiles) or not options.traces or result.case.ddp:
-        return
-    if Hook.TRACE in context.broken:
-        result.note_loss({Hook.TRACE})
-        return
-    context.enter("tracing the compiler")
-    dynamo.reset()
-    with debugging.tracing(Path(f"{options.traces}{COMPILER_TRACE}")), contextlib.suppress(CallError):
-        evidence.runner.record(evidence.eager, RunOptions() if recompiles else FIRST_CALL, compilation)
+def _notes_on_second_check(operators: tuple[str, ...], has_own_draws: bool) -> Iterator[str]:
+    if operators:
+        yield f"it runs with TF32 for {' and '.join(operators)}, and was checked with and without"
+    if has_own_draws:
+        yield "it draws random numbers, so values were checked on a second compile, with eager's generator"

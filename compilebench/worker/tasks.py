@@ -18,7 +18,8 @@ from compilebench.worker.compile.toolchain import warm_up
 from compilebench.worker.ddp.ranks import OtherRanks
 from compilebench.worker.environment_query import query_environment
 from compilebench.worker.internals import inductor_use
-from compilebench.worker.pipeline import MeasureOptions, run_case
+from compilebench.worker.measuring import MeasureOptions
+from compilebench.worker.pipeline import run_case
 from compilebench.worker.probe.probes import run_probe
 from compilebench.worker.supervised import SupervisedContext
 

@@ -4,14 +4,24 @@ import contextlib
 import itertools
 import math
 import re
+import weakref
 from collections.abc import Iterator
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from compilebench.worker.check.policy import HALF, Policy
-from compilebench.worker.internals import GROUPED_PRODUCT, TorchDispatchMode, tree_map_only, written_arguments
+from compilebench.worker.internals import (
+    GROUPED_PRODUCT,
+    TorchDispatchMode,
+    tree_leaves,
+    tree_map_only,
+    written_arguments,
+)
+from compilebench.worker.state.tensors import is_plain
 from compilebench.worker.tf32 import CONVOLUTION, MATMUL
 
 FLOATS = (*HALF, torch.float32, torch.float64)
@@ -43,7 +53,7 @@ def widened(dtype: torch.dtype, wide: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, wide) if dtype in FLOATS else dtype
 
 
-class _Arithmetic(TorchDispatchMode):
+class Arithmetic(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -55,7 +65,7 @@ class _Arithmetic(TorchDispatchMode):
         raise NotImplementedError
 
 
-class Wider(_Arithmetic):
+class Wider(Arithmetic):
     """Computes in `wide` even where the model asks for less, as `x.float()` does.
 
     Random numbers depend on the dtype that they are drawn in, so those are drawn in `narrow`.
@@ -154,6 +164,7 @@ class JitterOptions(NamedTuple):
     seed: int
     sign: int
     basic_too: bool  # also move the operands of correctly rounded operators
+    size: float = 0.0  # of each move, relative to the operand. By default it is a few ulps
 
 
 def _is_whole(value: Any) -> bool:
@@ -163,25 +174,45 @@ def _is_whole(value: Any) -> bool:
     return is_dense and not value.frac().any() and float(value.abs().sum()) * torch.finfo(value.dtype).eps < 2
 
 
-class Jitter(_Arithmetic):
+def _float_storages(values: Any) -> list[Any]:
+    """None stands for that of a tensor which has no plain one."""
+    tensors = (each for each in tree_leaves(values) if isinstance(each, torch.Tensor))
+    inexact = (each for each in tensors if each.is_floating_point() or each.is_complex())
+    return [each.untyped_storage() if is_plain(each) else None for each in inexact]
+
+
+class Jitter(Arithmetic):
     """Moves each operand of each inexact operator by a few ulps.
 
     Two runs with one seed and opposite signs bracket the plain run. Any ReLU, tie or threshold
     that rounding could flip is then flipped in one of them. Exact operations are left exact, so
-    that a wrong tie-break or a wrong rounding of 0.5 is not excused.
+    that a wrong tie-break or a wrong rounding of 0.5 is not excused. So are values that come from no
+    floating-point input or weight, such as the buckets of relative positions: a change in those is no
+    accident of one call's data, but a different model.
     """
 
     def __init__(self, options: JitterOptions, policy: Policy) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        seed, sign, basic_too = options
+        seed, sign, basic_too, self._size = options
+        self.has_moved = False
         self._policy = policy
         self._generator = torch.Generator().manual_seed(seed)
         # Drawing a number for each element of each weight would take longer than the model does.
         moves = torch.empty(JITTER_PERIOD, dtype=torch.float32, device="cpu")
         self._moves = (sign * moves.uniform_(-1.5, 1.5, generator=self._generator)).repeat(2)
         self._basic = FLOATS if basic_too else HALF
+        self._moves_constants = basic_too
+        self._constants: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        is_constant = not self._moves_constants and torch.Tag.nondeterministic_seeded not in func.tags
+        is_constant = is_constant and all(each in self._constants for each in _float_storages((args, kwargs)))
+        result = func(*args, **kwargs) if is_constant else self._run_moved(func, name, args, kwargs)
+        for storage in filter(lambda each: each is not None, _float_storages(result)):
+            (self._constants.add if is_constant else self._constants.discard)(storage)
+        return result
+
+    def _run_moved(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         dtypes = FLOATS if INEXACT.fullmatch(name) else self._basic if BASIC.fullmatch(name) else ()
         if dtypes and not (COUNTING.fullmatch(name) and all(map(_is_whole, args))):
             # Batch norm updates its statistics without saying so in its schema.
@@ -198,7 +229,8 @@ class Jitter(_Arithmetic):
     def _move(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided or tensor.is_nested:
             return tensor
-        reach = self._policy.jitter_for(tensor.dtype) * torch.finfo(tensor.dtype).eps
+        self.has_moved = True
+        reach = self._size or self._policy.jitter_for(tensor.dtype) * torch.finfo(tensor.dtype).eps
         start = int(torch.randint(JITTER_PERIOD, (), generator=self._generator, device="cpu"))
         count = tensor.numel()
         moves = self._moves[start : start + min(count, JITTER_PERIOD)].to(tensor.device, tensor.dtype)
@@ -211,7 +243,7 @@ class Rounding(NamedTuple):
     operators: tuple[str, ...] = (CONVOLUTION, MATMUL)
 
 
-class RoundedOperands(_Arithmetic):
+class RoundedOperands(Arithmetic):
     """Rounds the factors of convolutions or matrix products, as tensor cores do, and sums them as before."""
 
     NAMES = MappingProxyType(
@@ -247,3 +279,14 @@ class RoundedOperands(_Arithmetic):
             rounded = tensor.to(getattr(torch, self._precision)).float()
         # An overflow is no rounding, and is not excused.
         return torch.empty_like(tensor).copy_(rounded.where(rounded.isfinite() & tensor.isfinite(), tensor))
+
+
+class Float32Scalars(TorchFunctionMode):
+    """Python's arithmetic on a number that was read from a float32 tensor is done in float32.
+
+    A compiler keeps such a number in its tensor, as it does the step count in an optimizer's bias correction.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        return np.float32(result) if func is torch.Tensor.item and args[0].dtype == torch.float32 else result

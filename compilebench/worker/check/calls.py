@@ -39,9 +39,13 @@ def autocast_dtype(case: Case) -> torch.dtype | None:
     return getattr(torch, case.dtype.removeprefix("amp-")) if case.dtype.startswith("amp-") else None
 
 
-def autocasting(case: Case) -> contextlib.AbstractContextManager[Any]:
+def autocasting(case: Case, cache: bool | None = None) -> contextlib.AbstractContextManager[Any]:
     dtype = autocast_dtype(case)
-    return torch.autocast(torch.device(case.device).type, dtype) if dtype else contextlib.nullcontext()
+    return (
+        torch.autocast(torch.device(case.device).type, dtype, cache_enabled=cache)
+        if dtype
+        else contextlib.nullcontext()
+    )
 
 
 @contextlib.contextmanager

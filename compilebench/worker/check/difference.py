@@ -8,6 +8,8 @@ import numpy as np
 import torch
 
 from compilebench.records.result import Mismatch
+from compilebench.worker.check.mantissa import has_lost_bits
+from compilebench.worker.check.policy import HALF
 from compilebench.worker.check.tolerance import Deviation, all_finite
 from compilebench.worker.check.tolerances import Tolerances
 from compilebench.worker.check.trace import EagerRun, Place
@@ -29,10 +31,13 @@ class Difference:
     text: str = ""
     ratio: float | None = None  # None where it is not a matter of degree
     deviation: Deviation | None = None
+    has_lost_bits: bool = False
 
     def mismatch(self, limit: float) -> Mismatch:
         """What triage needs to show it again."""
         role, name, found = self.key.role.name.lower(), self.key.name, self.deviation
+        if self.has_lost_bits:
+            return Mismatch(role=role, name=name, call=self.call, test="bits")
         if not found:
             return Mismatch(
                 role=role, name=name, call=self.call, test="form" if self.ratio is None else "exact"
@@ -72,6 +77,15 @@ def difference(
             return _wrong_elements(misplaced, values, eagers, place)
     found = tolerance.deviation(values)
     if found.ratio <= tolerances.policy.limit_for(eager.precision):
+        # Under autocast, the noise of a float32 layer's neighbours would hide that it ran in 16 bits too.
+        if (
+            eager.precision in HALF
+            and not tolerance.is_zero()
+            and has_lost_bits(values, eagers, eager.precision)
+        ):
+            half = str(eager.precision).removeprefix("torch.")
+            text = f"every value is rounded to {half}, where eager computes in float32"
+            return Difference(*place, Significance.WRONG, text, math.inf, has_lost_bits=True)
         return Difference(*place, Significance.ROUNDING, ratio=found.ratio)
     return Difference(*place, Significance.WRONG, _error_text(found), found.ratio, found)
 

@@ -19,6 +19,7 @@ class Verdict:
     tolerances: Tolerances
     differences: tuple[Difference, ...]  # the one most worth reporting first
     other_strides: frozenset[str]  # the names of outputs
+    overall_sensitivity: Sensitivity | None = None  # where other runs than these have a say in it
 
     def having(self, significance: Significance) -> list[Difference]:
         return [each for each in self.differences if each.significance is significance]
@@ -29,7 +30,7 @@ class Verdict:
 
     @cached_property
     def sensitivity(self) -> Sensitivity:
-        return sensitivity(self.eager, self.tolerances)
+        return self.overall_sensitivity or sensitivity(self.eager, self.tolerances)
 
     @property
     def error_ratio(self) -> float:
@@ -65,7 +66,7 @@ class Verdict:
                 key.name for key, snapshot in first_call if key.role is Role.OUTPUT and snapshot.opaque
             },
         }
-        return [f"{what}: {_first_few(found)}" for what, found in names.items() if found]
+        return [f"{what}: {first_few(found)}" for what, found in names.items() if found]
 
 
 def judge(compiled: Trace, eager: EagerRun, tolerances: Tolerances) -> Verdict:
@@ -82,6 +83,6 @@ def judge(compiled: Trace, eager: EagerRun, tolerances: Tolerances) -> Verdict:
     return Verdict(eager, tolerances, tuple(differences), frozenset(other_strides))
 
 
-def _first_few(names: Collection[str]) -> str:
+def first_few(names: Collection[str]) -> str:
     shown = sorted(names)[:3]
     return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")

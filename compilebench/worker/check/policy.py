@@ -18,6 +18,8 @@ class Policy:
 
     # The floor under eager's error is one ulp, with these exceptions.
     half_ulps: float = 0.25  # in 16 bits, a whole ulp is more than a deep network's entire error
+    # A gradient that was computed in 16 bits, whatever its dtype. Eager often gets the last bias's exactly.
+    half_gradient_ulps: float = 1.0
     # A gradient or a running mean is a sum over the batch. Eager adds it up pairwise, and Inductor need not.
     batch_sum_ulps: float = 32.0
     float64_ulps: float = 1024.0  # no wider reference can show how good eager's long sums are
@@ -60,13 +62,9 @@ class Policy:
     reference_memory: float = 1.25  # comparing takes room beside the reference's own activations
     step_size: float = 1e-3  # how far the checked SGD step moves the parameters, relative to their norm
 
-    # Over this sensitivity, a training step is checked again with the bias of each norm raised by this many
-    # times its scale, which is what finds ceil_pool_grad's fault inside a ResNet-50.
-    reweighting_sensitivity: float = 0.01
-    reweighting_shift: float = 4.0
-    reweighting_limit: float = 100.0  # looser, because nobody chose those weights
-    reweighting_calls: int = 3
-    reweighting_failures: int = 2  # a ReLU input that still changes sign does so on only one call
+    # Over this sensitivity, a training step's second set of weights keeps the inputs of ReLUs away from zero.
+    kinked_sensitivity: float = 0.01
+    second_weights_limit: float = 30.0  # looser than `limit`, because nobody chose those weights
 
     def limit_for(self, precision: torch.dtype) -> float:
         return self.half_limit if precision in HALF else self.limit

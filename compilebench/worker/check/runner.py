@@ -2,11 +2,11 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from compilebench.worker import devices, internals, tf32
 from compilebench.worker.check import calls, training
 from compilebench.worker.check.arithmetic import (
     FLOATS,
+    Float32Scalars,
     Jitter,
     JitterOptions,
     RoundedOperands,
@@ -26,6 +27,7 @@ from compilebench.worker.check.arithmetic import (
     widened,
 )
 from compilebench.worker.check.calls import Addition
+from compilebench.worker.check.draws import RowMajorDraws
 from compilebench.worker.check.policy import POLICY, Policy
 from compilebench.worker.check.trace import EagerRun, Step, Trace
 from compilebench.worker.compile.compilation import Compilation
@@ -40,7 +42,6 @@ from compilebench.worker.state.workload import Call, Workload
 
 LARGE_WEIGHTS = 2e8  # bytes, beyond which the heap is trimmed between runs
 
-R = TypeVar("R", bound="Runner")
 Context = Callable[[], AbstractContextManager[Any]]
 
 
@@ -63,6 +64,11 @@ class RunOptions:
     widens_lazily: bool = False  # each weight matrix is widened only while an operator uses it
     jitter: JitterOptions | None = None
     rounding: Rounding | None = None
+    float32_scalars: bool = False
+
+    @property
+    def changes_arithmetic(self) -> bool:
+        return bool(self.widened_to or self.jitter or self.rounding or self.float32_scalars)
 
 
 PLAIN = RunOptions()
@@ -92,12 +98,20 @@ class Runner:
     rebuild: Callable[[], AbstractContextManager[Workload]] | None = None
     refused: frozenset[Addition] = frozenset()  # by eager
     policy: Policy = POLICY
-    is_judged: Callable[[Key, Snapshot], bool] | None = None  # by default, everything is
     tf32: tuple[str, ...] = ()  # the operators that may use it. It is switched off for the others
+    has_own_backward: bool = False  # the model is a whole training step
+    draws_row_major: bool = False  # random numbers are drawn in one order, whatever a tensor's layout
+    choose: Callable[[Workload], tuple[Call, ...]] | None = None  # other calls, from the planned ones
+    weights: Mapping[Key, torch.Tensor] = field(default_factory=dict)  # in place of the model's own
 
     @cached_property
     def plan(self) -> calls.CallPlan:
-        return calls.plan_calls(self.given, self.case, self.refused)
+        return self._planned(self.given)
+
+    @property
+    def differentiates(self) -> bool:
+        """Whether each call is followed by a backward pass of ours."""
+        return self.case.training and not self.has_own_backward
 
     @property
     def workload(self) -> Workload:
@@ -120,8 +134,8 @@ class Runner:
                 sizes[tensor.dtype.to_real()] += tensor.numel()
         return max(sizes, key=sizes.__getitem__, default=torch.float32)
 
-    def record_eager(self) -> EagerRun:
-        found = self.run(None, PLAIN, None, nullcontext)
+    def record_eager(self, options: RunOptions = PLAIN) -> EagerRun:
+        found = self.run(None, options, None, nullcontext)
         return EagerRun(
             trace=found.trace,
             changed=self.changed(found.trace, found.step),
@@ -133,6 +147,7 @@ class Runner:
             drew_random_numbers=found.drew_random_numbers,
             own_backends=found.own_backends,
             device=self.case.device,
+            is_training=self.case.training or self.has_own_backward,
         )
 
     def record(
@@ -163,7 +178,7 @@ class Runner:
         self, eager: EagerRun | None, options: RunOptions, compilation: Compilation | None, watch: Context
     ) -> Recording:
         # A run with other arithmetic only shows how noisy eager's results are, so it records only those.
-        only = eager.changed if eager and (options.widened_to or options.jitter or options.rounding) else None
+        only = eager.changed if eager and options.changes_arithmetic else None
         contexts, step, has_kinks = (
             self._contexts(options, compilation, watch),
             eager.step if eager else None,
@@ -191,7 +206,9 @@ class Runner:
                 if wanted is None:
                     observation |= snapshot.aliases(outputs, reachable.items())
                     observation |= _earlier_outputs(outputs, observation, index, held)
-                if self.case.training:
+                if self.has_own_backward:
+                    observation |= observe(training.gradients(training.trainable(reachable)))
+                elif self.case.training:
                     has_kinks |= not eager and not index and training.has_kinks(outputs)
                     leaves = training.trainable(reachable)
                     observation |= observe(training.gradients(leaves))
@@ -200,11 +217,7 @@ class Runner:
                         observation |= stepped
                     for leaf in leaves.values():
                         leaf.grad = None
-                trace.append(
-                    {k: v for k, v in observation.items() if self.is_judged(k, v)}
-                    if self.is_judged
-                    else observation
-                )
+                trace.append(observation)
             return Recording(trace, step, has_kinks, devices.rng_state() != rng, frozenset(backends))
 
     def forward_and_backward(
@@ -222,7 +235,7 @@ class Runner:
             synchronise()
         outputs = snapshot.find_outputs(result)
         observation = observe(_among(outputs, wanted))
-        if self.case.training:
+        if self.differentiates:
             with _within(contexts.backward, index, contexts.compiled):
                 if not self.upstream.backward(outputs, index) and not contexts.compiled:
                     raise UserError("no output requires grad, so there is nothing to train")
@@ -235,14 +248,15 @@ class Runner:
         with contextlib.ExitStack() as stack:
             workload = self.workload
             if self.rebuild:
-                workload = calls.plan_calls(
-                    stack.enter_context(self.rebuild()), self.case, self.refused
-                ).workload
+                workload = self._planned(stack.enter_context(self.rebuild())).workload
             copies = self.in_order(inputs.rebuilt(workload.calls, copier, inputs.held_by(workload)))
             if compiled and self.case.varies_shapes:
                 inputs.mark_varying_dimensions(copies)
             stack.enter_context(rewinding(inputs.uncopied(workload), copier))
-            stack.enter_context(torch.set_grad_enabled(self.case.training))
+            state = snapshot.find_state(workload.model) if self.weights else {}
+            for key, values in self.weights.items():
+                state[key].detach().copy_(values)
+            stack.enter_context(torch.set_grad_enabled(self.case.training or self.has_own_backward))
             stack.enter_context(tf32.only(self.case.device, self.tf32))
             devices.seed_everything(self.case.seed)
             yield Workload(workload.model, copies)
@@ -282,16 +296,29 @@ class Runner:
         ):
             yield backends
 
+    def _planned(self, workload: Workload) -> calls.CallPlan:
+        refused = self.refused | {Addition.INPUT_GRADIENTS} if self.has_own_backward else self.refused
+        plan = calls.plan_calls(workload, self.case, refused)
+        if not self.choose:
+            return plan
+        chosen = self.choose(plan.workload)
+        return calls.CallPlan(replace(plan.workload, calls=chosen), (None,) * len(chosen))
+
     @cached_property
     def _before(self) -> list[Observation]:
         """For each call, its inputs and the model's state at the start."""
-        state = observe(snapshot.find_state(self.given.model), copy=False)
+        state = observe({**snapshot.find_state(self.given.model), **self.weights}, copy=False)
         return [
             observe(snapshot.find_inputs(call), copy=False) | state
             for call in self.in_order(self.workload.calls)
         ]
 
     def _contexts(self, options: RunOptions, compilation: Compilation | None, watch: Context) -> Contexts:
+        forward, backward, compiled = self._arithmetic(options, compilation, watch)
+        draws = (RowMajorDraws,) * self.draws_row_major
+        return Contexts((*draws, *forward), (*draws, *backward), compiled)
+
+    def _arithmetic(self, options: RunOptions, compilation: Compilation | None, watch: Context) -> Contexts:
         def autocast() -> AbstractContextManager[Any]:
             return calls.autocasting(self.case)
 
@@ -304,26 +331,10 @@ class Runner:
         if options.jitter:
             jitter = Jitter(options.jitter, self.policy)
             return Contexts((autocast, lambda: jitter))
+        if options.float32_scalars:
+            return Contexts((autocast, Float32Scalars))
         rounding = (partial(RoundedOperands, options.rounding),) if options.rounding else ()
         return Contexts((*rounding, autocast), rounding)
-
-
-def first_eager_run(runner: R) -> tuple[R, EagerRun, tuple[str, ...]]:
-    """Drop each addition to the user's calls that eager refuses, with a note. Their own calls must run."""
-    notes: list[str] = []
-    while True:
-        try:
-            return runner, runner.record_eager(), tuple(notes)
-        except CallError as error:
-            addition = runner.plan.additions[error.index]
-            if Addition.WITHOUT_DYNAMO not in runner.refused and internals.needs_dynamo(error.cause):
-                addition = Addition.WITHOUT_DYNAMO
-            if addition is None or devices.is_out_of_memory(error.cause):
-                raise
-            if not devices.is_usable(runner.case.device):
-                raise
-            runner = replace(runner, refused=runner.refused | {addition})
-            notes.append(f"not checked on {addition}: eager raised {error}")
 
 
 class _LazilyWideningCopier(Copier):

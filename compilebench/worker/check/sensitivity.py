@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from compilebench.worker.check.difference import Significance, difference
 from compilebench.worker.check.tolerances import Tolerances
@@ -12,10 +13,24 @@ from compilebench.worker.state.snapshot import Key, Observation, Role
 
 @dataclass(frozen=True)
 class Sensitivity:
-    smallest_error: float | None  # that would fail, relative to the least sensitive output or gradient
+    errors: Mapping[Key, float]  # for each output and gradient, the smallest relative error that would fail
     why_inconclusive: str
     has_noisy_output: bool  # for which all zeros would have passed
     noisy: frozenset[str]  # everything for which all zeros would have passed on some call
+    may_lie_in_weights: bool = False  # it is inconclusive in a way that freshly initialised weights often are
+
+    @property
+    def smallest_error(self) -> float | None:
+        """Of the least sensitive output or gradient."""
+        seen = (error for key, error in self.errors.items() if error < 1 or key.role is not Role.GRADIENT)
+        return max(seen, default=None)
+
+    def with_other_weights(self, other: "Sensitivity") -> "Sensitivity":
+        """A fault is caught if either set of weights shows it."""
+        keys = self.errors.keys() | other.errors.keys()
+        errors = {key: min(each.errors.get(key, math.inf) for each in (self, other)) for key in keys}
+        is_settled = self.may_lie_in_weights and not other.why_inconclusive
+        return replace(self, errors=errors, why_inconclusive="" if is_settled else self.why_inconclusive)
 
 
 def sensitivity(eager: EagerRun, tolerances: Tolerances) -> Sensitivity:
@@ -28,15 +43,16 @@ def sensitivity(eager: EagerRun, tolerances: Tolerances) -> Sensitivity:
                 noisy.add(f"{key.name} on call {call + 1}")
     results = _results(eager)
     outputs = {key: error for key, error in by_key.items() if key in results}
-    gradients = [error for key, error in by_key.items() if key.role is Role.GRADIENT]
+    gradients = {key: error for key, error in by_key.items() if key.role is Role.GRADIENT}
     noisy_outputs = sorted(key.name for key, error in outputs.items() if error >= 1)
-    noisy_gradients = sum(error >= 1 for error in gradients)
+    noisy_gradients = sum(error >= 1 for error in gradients.values())
 
+    is_finite = True
     if noisy_outputs:
         why = f"eager's own error in {noisy_outputs[0]} is so large that all zeros would have passed"
     elif not outputs:
         values = (seen[key].values for seen in eager.trace for key in results & seen.keys())
-        if all(each is None or each.isfinite().all() for each in values):
+        if is_finite := all(each is None or each.isfinite().all() for each in values):
             why = "there is no output but zeros, so all zeros would have passed"
         else:
             why = "eager's own output is NaN or infinite wherever it is not zero, so no value was checked"
@@ -49,8 +65,8 @@ def sensitivity(eager: EagerRun, tolerances: Tolerances) -> Sensitivity:
         why = f"eager's own error is so large that zeros would have passed for {noisy_gradients} gradients"
     else:
         why = ""
-    smallest = max([*outputs.values(), *(error for error in gradients if error < 1)], default=None)
-    return Sensitivity(smallest, why, bool(noisy_outputs), frozenset(noisy))
+    may_lie_in_weights = bool(why) and is_finite and not noisy_outputs
+    return Sensitivity(outputs | gradients, why, bool(noisy_outputs), frozenset(noisy), may_lie_in_weights)
 
 
 def _results(eager: EagerRun) -> set[Key]:

@@ -55,6 +55,19 @@ class Evidence:
     def with_noise(self, run: NoiseRun) -> "Evidence":
         return replace(self, tolerances=widened(self.eager, self.tolerances, run))
 
+    def about(self, runner: Runner, eager: EagerRun) -> "Evidence":
+        """No evidence yet, about other calls, weights or settings of the same model."""
+        nothing = Tolerances(runner.policy)
+        return Evidence(
+            runner,
+            eager,
+            nothing,
+            self.fits,
+            self.references,
+            float64_s=self.float64_s,
+            on_shortage=self.on_shortage,
+        )
+
     def with_note(self, note: str) -> "Evidence":
         return replace(self, notes=(*self.notes, note))
 
@@ -198,6 +211,23 @@ def _with_rounding(evidence: Evidence, rounding: Rounding) -> Evidence:
     )
 
 
+def _needs_float32_scalars(evidence: Evidence, verdict: Verdict) -> bool:
+    return any(each.deviation for each in verdict.wrong)
+
+
+def _float32_scalars(evidence: Evidence) -> Evidence:
+    try:
+        trace = evidence.runner.record(evidence.eager, RunOptions(float32_scalars=True))
+    except CallError:  # the model needs a true float
+        return evidence
+    # A number that the model keeps or returns has another type in this run, which says nothing of eager.
+    alike = [
+        {key: ours[key] if key in ours and ours[key].form == own.form else own for key, own in theirs.items()}
+        for ours, theirs in zip(trace, evidence.eager.trace, strict=True)
+    ]
+    return evidence.with_noise(NoiseRun(alike))
+
+
 def _needs_jitter(number: int, evidence: Evidence, verdict: Verdict) -> bool:
     if (
         number == 1
@@ -239,6 +269,7 @@ STAGES = (
     Stage("second eager run", _needs_second_eager_run, _second_eager_run),
     Stage("operand precision", _has_operand_precision, _operand_precision),
     Stage("TF32", _needs_tf32, _tf32),
+    Stage("float32 scalars", _needs_float32_scalars, _float32_scalars),
     # One pair of runs can miss a rare tie, so there are up to three.
     *(Stage(f"jitter {n}", partial(_needs_jitter, n), partial(_jitter, n)) for n in (1, 2, 3)),
 )

@@ -9,10 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from compilebench.worker.check.mantissa import is_wider_than
 from compilebench.worker.check.policy import HALF, Policy
 from compilebench.worker.check.tolerance import RMS, WORST, Tolerance
 from compilebench.worker.check.trace import EagerRun, Place, Trace
 from compilebench.worker.state.snapshot import Key, Role
+
+TINY = np.finfo(np.float32).tiny
 
 
 class NoiseRun(NamedTuple):
@@ -63,6 +66,17 @@ def tolerances(
             floats[call, key] = tolerance
     pooled = replace(found, floats=_pooled(floats, len(reference or eager.trace)))
     return functools.reduce(functools.partial(widened, eager), noise_runs, pooled)
+
+
+def like(eager: EagerRun, other: Tolerances) -> Tolerances:
+    """For a run without a reference, the relative noise that another run had on its first call."""
+    found = tolerances(eager, None, (), other.policy)
+    floats = dict(found.floats)
+    for place, own in found.floats.items():
+        if (model := other.floats.get((0, place[1]))) and len(model.bands) == len(own.bands):
+            scale = 1 if model.is_zero() else own.size[:, [RMS]] / np.maximum(model.size[:, [RMS]], TINY)
+            floats[place] = replace(own, noise=model.noise * scale)
+    return replace(found, floats=floats)
 
 
 def widened(eager: EagerRun, so_far: Tolerances, run: NoiseRun) -> Tolerances:
@@ -118,10 +132,16 @@ def _tolerance(
     if snapshot.stride is None and not is_exact:  # a Python float is only as good as the tensor it came from
         dtype = max(dtype, eager.precision, key=lambda each: torch.finfo(each).eps)
     is_gradient = key.role in (Role.GRADIENT, Role.STEPPED)
-    is_statistic = eager.step is not None and key.role is Role.STATE and not is_exact  # as a running mean is
+    is_statistic = eager.is_training and key.role is Role.STATE and not is_exact  # as a running mean is
     ulps = policy.half_ulps if dtype in HALF else policy.batch_sum_ulps if is_gradient or is_statistic else 1
     if dtype == eager.precision == torch.float64:
         ulps *= policy.float64_ulps
+    if (
+        is_gradient
+        and eager.precision in HALF
+        and (key.role is Role.STEPPED or not is_wider_than(eager.precision, values))
+    ):
+        dtype, ulps = eager.precision, policy.half_gradient_ulps
     return Tolerance.of(values, reference, ulps * torch.finfo(dtype).eps, is_gradient, policy, eager.device)
 
 

@@ -3,6 +3,8 @@
 import math
 import re
 import zlib
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -94,16 +96,17 @@ def gradients(leaves: dict[Key, torch.Tensor]) -> Found:
 
 def has_kinks(outputs: Found) -> bool:
     """True if a gradient flows through a ReLU or the like, be it a module or a function."""
+    return any(KINKED_NODE.fullmatch(node.name()) for node in autograd_nodes(outputs))
+
+
+def autograd_nodes(outputs: Found) -> Iterator[Any]:
     pending = [item.grad_fn for item in outputs.values() if torch.is_tensor(item) and item.grad_fn]
     seen = set(pending)
     while pending:
-        node = pending.pop()
-        if KINKED_NODE.fullmatch(node.name()):
-            return True
+        yield (node := pending.pop())
         earlier = {each for each, _ in node.next_functions if each} - seen
         seen |= earlier
         pending += earlier
-    return False
 
 
 @torch.no_grad()

@@ -48,6 +48,7 @@ class Compilation:
         self.graph_runs = 0
         self.compiles = 0
         self.broken = broken
+        self.has_constant_weights = isinstance(backend, Exporter)  # it has those that it was compiled with
         self._backend = backend
         self._clock = clock
         self._fullgraph = fullgraph
@@ -149,6 +150,7 @@ class Compilation:
 
     def phase_entered(self, phase: str) -> None:
         self.compiles += len(self._stack) <= 1
+        self.has_constant_weights |= phase == "codegen" and internals.is_freezing()
         self._charge()
         self._stack.append(phase)
 

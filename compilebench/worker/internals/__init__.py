@@ -17,11 +17,11 @@ import torch
 import torch._dynamo
 import torch._inductor.config
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compilebench.system import machine
 
-__all__ = ["TorchDispatchMode", "tree_map_only"]
+__all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only"]
 
 LIBRARY_PATH = torch._C.__file__
 
@@ -153,6 +153,11 @@ def option_types() -> dict[str, dict[str, Any]]:
 
 def set_option(component: str, key: str, value: object) -> None:
     setattr(_option_modules()[component], key, value)
+
+
+def is_freezing() -> bool:
+    """Within a compile, this includes the options that the model gave to its own torch.compile."""
+    return bool(torch._inductor.config.freezing) and not torch.is_grad_enabled()
 
 
 def mode_options(mode: str) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Bench:
         self._shared = inputs.held_by(workload)
         self._synchronise = devices.synchroniser(runner.case.device)
         self._leaves = [tensor for tensor in tensors_in(workload.calls[0]) if tensor.is_leaf]
-        parameters = list(trainable(find_state(workload.model)).values()) if runner.case.training else []
+        parameters = list(trainable(find_state(workload.model)).values()) if runner.differentiates else []
         # A rate of zero is the same work, and keeps the weights the ones that were checked.
         self._optimizer = torch.optim.SGD(parameters, lr=0.0) if parameters else None
 
@@ -93,7 +93,7 @@ class Bench:
     def _step(self, function: Callable[..., object], call: Call, backward: Context) -> None:
         with autocasting(self._runner.case):
             result = function(*call.args, **call.kwargs)
-        if self._runner.case.training:
+        if self._runner.differentiates:
             with backward():
                 self._runner.upstream.backward(find_outputs(result), 0)
             if self._optimizer:

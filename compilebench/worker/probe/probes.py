@@ -12,7 +12,8 @@ from compilebench.records.result import Result, Skip, Status
 from compilebench.worker.check.calls import autocast_dtype
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.internals import debugging
-from compilebench.worker.pipeline import MeasureOptions, loaded, run_case
+from compilebench.worker.measuring import MeasureOptions
+from compilebench.worker.pipeline import loaded, run_case
 from compilebench.worker.probe import graphs, script, submodules
 from compilebench.worker.probe.literals import UnwritableError
 from compilebench.worker.state.workload import Workload

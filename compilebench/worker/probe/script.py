@@ -19,8 +19,11 @@ from compilebench.records.result import Result, Status
 from compilebench.records.target import Target
 from compilebench.text import redact
 from compilebench.worker import internals, tf32
+from compilebench.worker.check import edges, refusal
 from compilebench.worker.check.calls import autocast_dtype, autocasting
-from compilebench.worker.check.runner import Runner, first_eager_run
+from compilebench.worker.check.first_run import RefusedCallError, first_eager_run
+from compilebench.worker.check.runner import Runner
+from compilebench.worker.check.second_weights import with_second_weights
 from compilebench.worker.check.trace import EagerRun
 from compilebench.worker.compile import compiler_options
 from compilebench.worker.internals import dynamo
@@ -41,11 +44,14 @@ def write(
     folder: Path, failure: Result, workload: Workload, place: str, case: Case, task: protocol.Measure
 ) -> None:
     """`place` is the expression for the workload's model within the whole one."""
-    if failure.wrong and failure.wrong.reweighted:
-        raise UnwritableError("with the model's own weights, the fault is lost in rounding")
-    runner, eager, _ = first_eager_run(Runner(case, workload))
-    order = [*range(len(runner.workload.calls)), 0][: failure.wrong.call + 1 if failure.wrong else None]
-    calls = [runner.workload.calls[index] for index in order]
+    if failure.status is Status.FAIL_ACCURACY and not failure.wrong:
+        raise UnwritableError("the fault shows only in statistics over many seeds")
+    try:
+        runner, eager, _ = first_eager_run(Runner(case, workload))
+    except RefusedCallError as refused:
+        runner, eager = refused.runner, refusal.accepted_calls(refused)
+    steps = _steps(runner, failure)
+    calls = [each.workload.calls[index] for each, index in steps]
     is_graph = bool(task.probe and task.probe.graph is not None)
     target = None if is_graph else Target.parse(task.entry.build)
     is_copied = target is not None and target.package_root() == target.path.parent
@@ -61,15 +67,26 @@ def write(
     values["calls"] = [literals(tuple(call)) for call in calls]
     if case.varies_shapes:
         for tensors, dim in inputs.varying_dimensions(runner.workload.calls):
-            marked = (tensor for index, tensor in tensors.items() if index < len(calls))
+            marked = (tensor for index, tensor in tensors.items() if (runner, index) in steps)
             literals.statements += [internals.MARK_DYNAMIC.format(literals(t), dim) for t in marked]
-    if case.training:
-        functions = _upstream_gradients(runner, len(calls), literals)
-        values["backward"] = [functions[index] for index in order]
+    if runner.differentiates:
+        values["backward"] = [_upstream_gradient(each, index, literals) for each, index in steps]
+    if weights := steps[-1][0].weights:
+        places = (expressions.within("model", f".{key.name}", workload.model) for key in weights)
+        pairs = (
+            f"({place}, {literals(each.detach())})"
+            for place, each in zip(places, weights.values(), strict=True)
+        )
+        values["weights"] = f"lambda model: [{', '.join(pairs)}]"
+        values["has_constant_weights"] = (
+            case.freezing or case.constant_weights or case.backend in EXPORT_BACKENDS
+        )
     if failure.wrong:
         values["wrong"] = failure.wrong
         values["look"] = expressions.of_wrong(failure.wrong, workload.model, calls[-1])
-    values |= _settings(case, eager, literals)
+    values |= _settings(case, eager, failure, literals)
+    values["grad_enabled"] = eager.is_training
+    values["half"] = eager.precision
     values["paths"] = _users_folders(
         task.case, [each for each in (target, Target.parse(case.backend)) if each]
     )
@@ -86,6 +103,19 @@ def write(
         raise UnwritableError("it would hold a secret from the environment")
     (folder / TENSORS).write_bytes(literals.data)
     (folder / SCRIPT).write_text(script, encoding="utf-8")
+
+
+def _steps(runner: Runner, failure: Result) -> list[tuple[Runner, int]]:
+    """The calls that lead to the failure, each as a runner and the index of one of its calls."""
+    wrong = failure.wrong
+    if edge := failure.edge or (wrong and wrong.edge):
+        return [(edges.on_edge(runner, edge), 0)]
+    if wrong and wrong.weights:
+        count = wrong.call - wrong.weights.call + 1
+        other = with_second_weights(runner, wrong.weights, count)
+        return [(runner, 0), *((other, index) for index in range(count))]
+    order = [*range(len(runner.workload.calls)), 0]
+    return [(runner, index) for index in order[: wrong.call + 1 if wrong else None]]
 
 
 def _graph_source(module: Any, literals: Literals) -> str:
@@ -138,25 +168,26 @@ def _function(text: str, literals: Literals) -> str:
     return f"{literals(target.module() if target else sys.modules[place])}.{name}"
 
 
-def _upstream_gradients(runner: Runner, count: int, literals: Literals) -> list[str]:
-    """For each call, a function from its output to the arguments of `backward`."""
-    functions = []
+def _upstream_gradient(runner: Runner, index: int, literals: Literals) -> str:
+    """A function from this call's output to the arguments of `backward`."""
     with (
         runner.stance(compiled=False),
         runner.open(Copier(), compiled=False) as opened,
         autocasting(runner.case),
     ):
-        for index, call in enumerate(opened.calls[:count]):
-            roots = runner.upstream.for_roots(find_outputs(opened.model(*call.args, **call.kwargs)), index)
-            outputs = ", ".join(expressions.within("output", name.removeprefix("output")) for name in roots)
-            gradients = literals([gradient for _, gradient in roots.values()])
-            functions.append(f"lambda output: ([{outputs}], {gradients})")
-    return functions
+        for call in opened.calls[: index + 1]:
+            try:
+                output = opened.model(*call.args, **call.kwargs)
+            except Exception:  # the call that eager refuses
+                return "lambda output: ([], [])"
+        roots = runner.upstream.for_roots(find_outputs(output), index)
+    outputs = ", ".join(expressions.within("output", name.removeprefix("output")) for name in roots)
+    return f"lambda output: ([{outputs}], {literals([gradient for _, gradient in roots.values()])})"
 
 
-def _settings(case: Case, eager: EagerRun, literals: Literals) -> dict[str, Any]:
+def _settings(case: Case, eager: EagerRun, failure: Result, literals: Literals) -> dict[str, Any]:
     options = compiler_options.options(case)
-    options += internals.EAGER_RANDOM_NUMBERS if eager.drew_random_numbers else ()
+    options += internals.EAGER_RANDOM_NUMBERS if failure.eager_rng else ()
     backend, file = repr(case.backend), Target.parse(case.backend)
     loads = file is not None and file.package_root() == file.path.parent
     if file and loads:

@@ -50,7 +50,7 @@ def isolated(workload: Workload, case: Case, path: str) -> Workload:
             calls[number] = inputs.rebuilt(call, Copier(), shared)
 
     _watch(workload, case, keep)
-    return Workload(wanted, tuple(calls.values()), varied=True)
+    return Workload(wanted, tuple(calls.values()), varied=True, is_part=not workload.varied)
 
 
 def _watch(workload: Workload, case: Case, watcher: Watcher) -> None:

@@ -5,7 +5,7 @@ their defaults. A fault in a branch that is switched off like that cannot reach 
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -28,20 +28,28 @@ def switch_off_dropout(model: nn.Module) -> None:
             module.p = 0.0
 
 
-@torch.no_grad()
 def condition(model: nn.Module, sample: object, sizes: Mapping[nn.Module, float] | None = None) -> None:
     """Redraw biases and constant parameters, then calibrate layer by layer during one call on `sample`.
 
     Each layer's output gets unit size, unless `sizes` has another for it.
     """
+    args, kwargs = Call.of(sample)
+    condition_modules(list(model.modules()), lambda: model(*args, **kwargs), sizes)
+
+
+@torch.no_grad()
+def condition_modules(
+    modules: list[nn.Module], run: Callable[[], object], sizes: Mapping[nn.Module, float] | None = None
+) -> None:
     owners: Counter[int] = Counter()
-    for module in model.modules():
+    for module in modules:
         for name, parameter in module.named_parameters(recurse=False):
             owners[id(parameter)] += 1
             _redraw(parameter, name, module)
 
     hooks: dict[nn.Module, RemovableHandle] = {}
 
+    @torch.no_grad()  # the model may switch gradients on for itself
     def calibrate_statistics(norm: Any, inputs: tuple[torch.Tensor, ...]) -> None:
         hooks.pop(norm).remove()
         others = [dim for dim in range(inputs[0].dim()) if dim != 1]
@@ -51,6 +59,7 @@ def condition(model: nn.Module, sample: object, sizes: Mapping[nn.Module, float]
         # A channel that happens to be quiet on the sample must not be amplified without bound.
         norm.running_var.copy_(0.75 * variance + 0.25 * variance.mean())
 
+    @torch.no_grad()
     def scale_to_unit_output(layer: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> Any:
         hooks.pop(layer).remove()
         trailing = 0 if isinstance(layer, nn.Linear) else layer.weight.dim() - 2
@@ -62,15 +71,16 @@ def condition(model: nn.Module, sample: object, sizes: Mapping[nn.Module, float]
         # A subclass may standardise its weight, so only running it again tells what it now returns.
         return (output - bias) / size + bias if type(layer) in SCALED_LAYERS else layer.forward(*inputs)
 
-    for module in model.modules():
+    for module in modules:
         if isinstance(module, internals.BatchNorm) and module.track_running_stats:
             hooks[module] = module.register_forward_pre_hook(calibrate_statistics)
         elif isinstance(module, SCALED_LAYERS) and owners[id(module.weight)] == 1:
             hooks[module] = module.register_forward_hook(scale_to_unit_output)
-    args, kwargs = Call.of(sample)
-    model(*args, **kwargs)
-    for hook in hooks.values():
-        hook.remove()
+    try:
+        run()
+    finally:
+        for hook in hooks.values():
+            hook.remove()
 
 
 def _redraw(parameter: nn.Parameter, name: str, owner: nn.Module) -> None:

@@ -64,11 +64,18 @@ def redrawn(call: Call, generator: torch.Generator, shared: dict[int, object]) -
 
 def rescaled(call: Call, factor: float, shared: dict[int, object]) -> Call:
     """A milder change, which keeps a matrix symmetric and a list sorted."""
-    scaled = rebuilt(call, Copier(), shared)
-    targets = [target for target in _data_of(scaled, shared) if target.is_floating_point()]
-    for target, values in [(target, target * factor) for target in targets]:  # once each, though they overlap
+    return with_floats(call, lambda values: values * factor, shared)
+
+
+def with_floats(
+    call: Call, change: Callable[[torch.Tensor], torch.Tensor], shared: dict[int, object]
+) -> Call:
+    """A copy, in which `change` gives the values of each floating-point tensor and array."""
+    changed = rebuilt(call, Copier(), shared)
+    targets = [target for target in _data_of(changed, shared) if target.is_floating_point()]
+    for target, values in [(target, change(target)) for target in targets]:  # once each, though they overlap
         target.copy_(values)
-    return scaled
+    return changed
 
 
 def has_data(call: Call) -> bool:

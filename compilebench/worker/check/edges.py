@@ -1,0 +1,95 @@
+"""`--edge-cases`: the first call again, with a batch or with values at the edge of what is possible."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
+
+import torch
+
+from compilebench.worker.check.finding import FaultError
+from compilebench.worker.check.runner import CallError, Runner
+from compilebench.worker.check.stages import EAGER, Evidence, check
+from compilebench.worker.compile.compilation import Compilation
+from compilebench.worker.state import inputs
+from compilebench.worker.state.walk import tensors_in
+from compilebench.worker.state.workload import Call, Workload
+
+MARGIN = 16  # between an edge and the dtype's own limit, so that a few values can be added up
+
+
+def _scaled_to(limit: Callable[[torch.finfo], float], values: torch.Tensor) -> torch.Tensor:
+    largest = values.abs().nan_to_num(0, 0, 0).max()
+    return values / largest * limit(torch.finfo(values.dtype)) if largest else values
+
+
+def _with_a_nan(values: torch.Tensor) -> torch.Tensor:
+    changed = values.clone()
+    changed[(0,) * values.dim()] = torch.nan
+    return changed
+
+
+BATCHES = MappingProxyType({"a batch of 0": 0, "a batch of 1": 1})
+VALUES: MappingProxyType[str, Callable[[torch.Tensor], torch.Tensor]] = MappingProxyType(
+    {
+        "zeros": torch.zeros_like,
+        "negative values": lambda values: -values.abs(),
+        "values near the dtype's largest": partial(_scaled_to, lambda limits: limits.max / MARGIN),
+        "values near the dtype's smallest": partial(_scaled_to, lambda limits: limits.tiny * MARGIN),
+        "a NaN": _with_a_nan,
+    }
+)
+
+
+class EdgeError(CallError):
+    """The compiled model raised on an edge case that eager accepts."""
+
+    def __init__(self, edge: str, cause: BaseException) -> None:
+        super().__init__(0, cause, compiled=True)
+        self.edge = edge
+
+
+def on_edge(runner: Runner, edge: str) -> Runner:
+    def choose(workload: Workload) -> tuple[Call]:
+        first, shared = workload.calls[0], inputs.held_by(workload)
+        if edge in BATCHES:
+            return (inputs.with_batch_size(first, BATCHES[edge], shared),)
+        return (inputs.with_floats(first, VALUES[edge], shared),)
+
+    return replace(runner, choose=choose)
+
+
+def check_edges(first: Evidence, compilation: Compilation) -> Iterator[tuple[str, str]]:
+    """Yields each edge that applies, and why it could not be checked, if so. Raises at the first fault."""
+    call = first.runner.workload.calls[0]
+    has_batch = inputs.batch_size(call) and not compilation.is_export  # whose sizes are fixed, or above 1
+    has_floats = any(tensor.is_floating_point() for tensor in tensors_in(call))
+    for edge in (*(VALUES if has_floats else ()), *(BATCHES if has_batch else ())):
+        runner = on_edge(first.runner, edge)
+        try:
+            evidence, _ = check(first.about(runner, runner.record_eager()), [])
+        except CallError as error:
+            yield edge, f"eager raised {error}"
+            continue
+        if (evidence.reference == EAGER and first.reference != EAGER) or _overflows(evidence):
+            yield edge, "eager itself is far from the reference there"
+            continue
+        try:
+            _, verdict = check(evidence, runner.record(evidence.eager, compilation=compilation))
+        except CallError as error:
+            raise EdgeError(edge, error.cause) from error.cause
+        if verdict.wrong:
+            raise FaultError.of(verdict, "edge cases", f"with {edge}", edge=edge)
+        yield edge, ""
+
+
+def _overflows(evidence: Evidence) -> bool:
+    """What follows an overflow depends on the order of the arithmetic, and neither side is then right."""
+    for call, key in evidence.eager.changed_places():
+        ours, truth = (
+            evidence.eager.trace[call][key].values,
+            evidence.tolerances.reference_at(evidence.eager, (call, key)),
+        )
+        if ours is not None and truth is not None and (ours.isfinite() != truth.isfinite()).any():
+            return True
+    return False

@@ -135,12 +135,14 @@ PINS = {
     "noisy_ulps": (1e9, ran(lambda: catalog_model(3e4), "eager", "decided_by"), "second eager run"),
     "noisy_gradients": (1, judged(TRUTH, eager=TRUTH + noise(1), key=GRADIENT), "inconclusive"),
     "reference_memory": (1, ran(linear, "eager", "reference", RoomForGrowthOfTwo()), "eager"),
-    "step_size": (0, ran(linear, frozen_weights, mode="training"), "fail_accuracy"),
-    "reweighting_sensitivity": (1, pooling_fault, "fail_accuracy"),
-    "reweighting_shift": (0, pooling_fault, "fail_accuracy"),
-    "reweighting_limit": (1e9, pooling_fault, "fail_accuracy"),
-    "reweighting_calls": (1, pooling_fault, "fail_accuracy"),
-    "reweighting_failures": (4, pooling_fault, "fail_accuracy"),
+    "step_size": (0, ran(catalog_model, frozen_weights, mode="training"), "fail_accuracy"),
+    "half_gradient_ulps": (
+        0.25,
+        judged(few.bfloat16() * (1 + 2**-6), few.bfloat16().double(), key=GRADIENT, dtype=torch.bfloat16),
+        "pass",
+    ),
+    "kinked_sensitivity": (1, pooling_fault, "fail_accuracy"),
+    "second_weights_limit": (1e9, pooling_fault, "fail_accuracy"),
 }
 
 

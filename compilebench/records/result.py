@@ -154,7 +154,7 @@ class Result(Record):
     reference: str | None = None
     decided_by: str | None = None  # the last stage of evidence that the verdict needed
     calls_checked: int | None = None
-    eager_rng: bool = False  # the values were checked on a compile that draws from eager's generator
+    eager_rng: bool = False  # the values were checked on the very random numbers that eager drew
     edge: str = ""  # the edge case on which the compiled model raised
     tf32: tuple[str, ...] = ()  # the operators that used it in the program that was timed, or that failed
     as_written: bool = False  # what was checked is the model's own torch.compile, not the case's backend

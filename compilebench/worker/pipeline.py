@@ -170,6 +170,7 @@ def run_case(
             result.sensitivity = verdict.sensitivity.smallest_error
             verdict = _checked_further(result, evidence, verdict, compilation, context)
 
+        result.eager_rng = eager.drew_random_numbers
         if verdict.status is Status.PASS:
             result.timing, result.memory, result.top_operators = (
                 measured.timing,

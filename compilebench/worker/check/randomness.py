@@ -80,6 +80,7 @@ def _statistics(outputs: Values, centres: Values) -> dict[tuple[Key, str], float
             found[key, "distance from eager's mean"] = _size(spread)
             for dim in (dim for dim, length in enumerate(values.shape) if length > 1):
                 found[key, f"variation along dimension {dim}"] = _size(spread.diff(dim=dim))
+                found[key, f"noise in the mean along dimension {dim}"] = _size(spread.mean(dim))
     return {name: value for name, value in found.items() if math.isfinite(value)}
 
 

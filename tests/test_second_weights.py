@@ -151,3 +151,21 @@ def test_constants_are_not_jittered_so_their_ties_excuse_nothing():
         buckets, torch.randn(64, 4), backend=lambda gm, _: planted.on_outputs(gm, lambda y: y * 1.001)
     )
     assert scaled.status == "fail_accuracy"
+
+
+@pytest.mark.parametrize("flags", [(), ("--training", "--constant-weights")], ids=["loaded", "constant"])
+def test_triage_writes_a_script_that_loads_the_second_set(cli, tmp_path, flags):
+    (tmp_path / "net.py").write_text(
+        "import torch\n"
+        "def build():\n"
+        "    layer = torch.nn.Linear(8, 8)\n"
+        "    layer.bias.requires_grad_(False).zero_()\n"
+        "    return layer, (torch.randn(1, 8),)\n"
+    )
+    swept = cli(
+        "run", "--accuracy", "--model=net.py:build", f"--backend={planted.__file__}:drop_bias", *flags
+    )
+    assert "second set of weights" in swept.rows[0]["reason"]
+    assert cli("triage", "run").code == 0
+    (script,) = swept.out.glob("triage/*/repro.py")
+    assert "load_weights" in script.read_text()

@@ -13,7 +13,9 @@ from compilebench.worker.state.workload import Workload
 
 
 def dropout():
-    return nn.Sequential(nn.Linear(32, 64), nn.Dropout(0.2), nn.Linear(64, 32)), torch.randn(64, 32)
+    return nn.Sequential(nn.Linear(32, 64), nn.Softplus(), nn.Dropout(0.2), nn.Linear(64, 32)), torch.randn(
+        64, 32
+    )
 
 
 def own_generator(drop):

@@ -1,5 +1,7 @@
 """Training steps, integer outputs, mixed precision, refused calls and edge cases."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -142,3 +144,23 @@ def test_an_edge_that_eager_refuses_is_left_out_and_one_that_only_it_accepts_fai
 
     result = check(lambda x: x.sum(0), torch.randn(4, 6), backend=backend, edge_cases=True)
     assert (result.status, result.edge) == ("fail_to_run", "a batch of 0")
+
+
+def test_a_running_mean_that_is_zero_may_be_summed_in_another_order():
+    class Centred(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = nn.Parameter(torch.ones(8))
+            self.register_buffer("mean", torch.zeros(8))
+
+        def forward(self, x):
+            self.mean.copy_((x - x.mean(0)).detach().sum(0) / len(x))
+            return x * self.scale
+
+    def backend(graph, examples):
+        return planted.rewrite(graph, [node for node in graph.graph.nodes if node.target == "sum"], summed)
+
+    def summed(_, args, __):
+        return functools.reduce(torch.add, args[0].sort(0).values)
+
+    assert check(lambda: (Centred(), torch.randn(8192, 8)), backend=backend, training=True).error_ratio < 10

@@ -25,7 +25,8 @@ class Policy:
     float64_ulps: float = 1024.0  # no wider reference can show how good eager's long sums are
 
     # A tensor this small beside eager's error is zero in exact arithmetic, as the gradient of a bias before
-    # a norm is. Only the rounding of the terms that cancel is left, so a gradient may be much noisier there.
+    # a norm is. Only the rounding of the terms that cancel is left, so a gradient or a running mean may be
+    # much noisier there.
     true_zero: float = 1e-3
     zero_gradient_slack: float = 100.0
     # If a later call has no reference, it is zero too when it is at most this many times the first one.

@@ -47,6 +47,7 @@ class Tolerance:
     noise: Distance  # the most that any right answer has been seen to be off by
     policy: Policy
     device: str = "cpu"  # on which large tensors are measured
+    is_statistic: bool = False  # such as a running mean. Like a gradient, it is a sum over the batch
 
     @classmethod
     def of(
@@ -124,7 +125,8 @@ class Tolerance:
         return bool((self.size[:, RMS] <= self.policy.true_zero * self.noise[:, RMS]).all())
 
     def _unit(self) -> Distance:
-        slack = self.policy.zero_gradient_slack if self.is_gradient and self.is_zero() else 1
+        is_sum = self.is_gradient or self.is_statistic
+        slack = self.policy.zero_gradient_slack if is_sum and self.is_zero() else 1
         return (self.noise + self.floor) * slack
 
 

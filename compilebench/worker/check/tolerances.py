@@ -142,7 +142,8 @@ def _tolerance(
         and (key.role is Role.STEPPED or not is_wider_than(eager.precision, values))
     ):
         dtype, ulps = eager.precision, policy.half_gradient_ulps
-    return Tolerance.of(values, reference, ulps * torch.finfo(dtype).eps, is_gradient, policy, eager.device)
+    found = Tolerance.of(values, reference, ulps * torch.finfo(dtype).eps, is_gradient, policy, eager.device)
+    return replace(found, is_statistic=is_statistic)
 
 
 def _zeros_like_the_first(

@@ -8,7 +8,7 @@ import pytest
 import torch
 from cases import result_of
 from faults import planted
-from test_second_weights import deep, short_changes_the_last_window
+from test_second_weights import deep, fresh, short_changes_the_last_window
 from torch import nn
 
 from compilebench.worker.check.judge import judge
@@ -142,6 +142,11 @@ PINS = {
         "pass",
     ),
     "kinked_sensitivity": (1, pooling_fault, "fail_accuracy"),
+    "second_weights_half_limit": (
+        1e9,
+        ran(lambda: Workload.built_by(fresh), planted.dead_layer, dtype="bfloat16"),
+        "fail_accuracy",
+    ),
     "second_weights_limit": (1e9, pooling_fault, "fail_accuracy"),
 }
 

@@ -98,3 +98,68 @@ def test_inductor_passes_with_dropout_and_with_noise_in_another_layout():
             return std * torch.randn_like(std)
 
     assert check(Encoder(), torch.randn(2, 3, 12, 12), training=True)
+
+
+def shipped(fault):
+    """The fault is only in the program that has the compiler's own generator."""
+
+    def backend(graph, examples):
+        if torch._inductor.config.fallback_random:
+            return graph.forward
+        program = fault(graph, examples)
+        return lambda *args: (torch.rand(()), program(*args))[1]
+
+    return backend
+
+
+def in_bfloat16(graph, examples):
+    return planted.on_outputs(graph, torch.Tensor.bfloat16)
+
+
+def nan_gradient(graph, examples):
+    def change(output):
+        output.register_hook(lambda gradient: gradient * torch.nan)
+        return output
+
+    return planted.on_outputs(graph, change)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [planted.lost_gradient, planted.halved_gradient, planted.clobbers_input, in_bfloat16, nan_gradient],
+)
+def test_all_that_the_default_compile_does_is_checked(fault):
+    result = check(dropout, backend=shipped(fault), training=True)
+    assert (result.status, result.decided_by) == ("fail_accuracy", "random numbers")
+
+
+class Noisy(nn.Module):
+    """Its noise is switched off at first."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.strength = nn.Linear(32, 32), nn.Parameter(torch.zeros(32))
+
+    def forward(self, x):
+        return self.layer(x) + self.strength * F.dropout(x, 0.2)
+
+
+@pytest.mark.parametrize(("rate", "status"), [(0.2, "pass"), (0.6, "fail_accuracy")])
+def test_draws_that_new_weights_hide_are_judged_on_the_second_set(rate, status):
+    backend = own_generator(lambda x, p: x * mask(x, rate))
+    assert check(lambda: (Noisy(), torch.randn(64, 32)), backend=backend).status == status
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_router_that_flips_is_no_disagreement(seed):
+    def build():
+        router, experts = nn.Linear(16, 4), nn.Linear(16, 4)
+
+        def model(x):
+            return (
+                experts(x).gather(1, router(F.dropout(x, 0.2)).argmax(1, keepdim=True)) * router(x).sigmoid()
+            )
+
+        return model, torch.randn(512, 16)
+
+    assert check(build, backend=own_generator(lambda x, p: x * mask(x, p)), training=True, seed=seed)

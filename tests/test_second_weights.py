@@ -169,3 +169,21 @@ def test_triage_writes_a_script_that_loads_the_second_set(cli, tmp_path, flags):
     assert cli("triage", "run").code == 0
     (script,) = swept.out.glob("triage/*/repro.py")
     assert "load_weights" in script.read_text()
+
+
+def test_every_shape_is_run_on_the_second_set():
+    def at_odd_sizes(graph, examples):
+        dead = planted.dead_layer(graph, examples)
+        return lambda *args: dead(*args) if len(graph(*args)[0]) % 2 else graph(*args)
+
+    assert check(fresh, backend=at_odd_sizes)
+    result = check(fresh, backend=at_odd_sizes, dynamic=True)
+    assert (result.status, result.wrong.call) == ("fail_accuracy", 3)
+
+
+def test_layers_behind_an_argmax_are_named_and_detached_ones_are_not():
+    torch.manual_seed(0)
+    encoder, codes, data = nn.Linear(16, 8), nn.Embedding(8, 4), torch.randn(4, 16)
+    (note,) = check(lambda x: codes(encoder(x).argmax(1)), data, backend="eager").notes
+    assert note.endswith(": encoder")
+    assert not check(lambda x: encoder(x).detach() @ codes.weight, data, backend="eager").notes

@@ -164,3 +164,29 @@ def test_a_running_mean_that_is_zero_may_be_summed_in_another_order():
         return functools.reduce(torch.add, args[0].sort(0).values)
 
     assert check(lambda: (Centred(), torch.randn(8192, 8)), backend=backend, training=True).error_ratio < 10
+
+
+def test_gradients_are_checked_though_the_step_clears_them():
+    net = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 3))
+    optimizer = torch.optim.SGD(net.parameters(), lr=1e-6)
+
+    def step(x):
+        loss = net(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    def backend(graph, examples):
+        return planted.halved_gradient(graph, examples) if planted._find(graph, "linear") else graph.forward
+
+    assert check(step, torch.randn(32, 8), backend=backend).wrong.role == "gradient"
+
+
+def test_an_edge_is_compiled_even_past_the_limit_on_recompiles():
+    def backend(graph, examples):
+        return lambda *args: [y * 2 if len(y) == 1 else y for y in graph(*args)]
+
+    with torch._dynamo.config.patch(recompile_limit=1):
+        result = check(lambda x: x.sin(), torch.randn(4, 6), backend=backend, edge_cases=True)
+    assert result.wrong.edge == "a batch of 1"

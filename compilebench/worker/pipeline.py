@@ -116,7 +116,7 @@ def run_case(
         result.note(*_notes_before_compiling(case, eager))
         stack.enter_context(compilation.begun(result.eager_rng))
         context.start_compiling(result.ended(Status.CRASH))
-        compiled = runner.record(eager, compilation=compilation)
+        compiled, *_, generators = runner.run(eager, RunOptions(), compilation, contextlib.nullcontext)
 
         context.enter("checking")
         result.capture = compilation.capture()
@@ -130,7 +130,7 @@ def run_case(
         result.compiled_digest = trace.digest(compiled, runner.changed(compiled, eager.step))
         has_own_draws = eager.drew_random_numbers and not case.ddp
         has_own_draws = has_own_draws and (
-            case.edge_cases or bool(judge(compiled, eager, evidence.tolerances).wrong)
+            generators != eager.generators or bool(judge(compiled, eager, evidence.tolerances).wrong)
         )
         evidence, verdict = check(evidence, [] if has_own_draws else compiled)
         del compiled

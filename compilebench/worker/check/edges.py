@@ -8,6 +8,8 @@ from types import MappingProxyType
 import torch
 
 from compilebench.worker.check.finding import FaultError
+from compilebench.worker.check.judge import Verdict
+from compilebench.worker.check.later_runs import on_either_draws, record_compiled
 from compilebench.worker.check.runner import CallError, Runner
 from compilebench.worker.check.stages import EAGER, Evidence, check
 from compilebench.worker.compile.compilation import Compilation
@@ -61,6 +63,11 @@ def on_edge(runner: Runner, edge: str) -> Runner:
 
 def check_edges(first: Evidence, compilation: Compilation) -> Iterator[tuple[str, str]]:
     """Yields each edge that applies, and why it could not be checked, if so. Raises at the first fault."""
+
+    def judged(runner: Runner) -> Verdict:
+        evidence, _ = check(first.about(runner, runner.record_eager()), [])
+        return check(evidence, record_compiled(runner, evidence.eager, compilation))[1]
+
     call = first.runner.workload.calls[0]
     has_batch = inputs.batch_size(call) and not compilation.is_export  # whose sizes are fixed, or above 1
     has_floats = any(tensor.is_floating_point() for tensor in tensors_in(call))
@@ -75,10 +82,10 @@ def check_edges(first: Evidence, compilation: Compilation) -> Iterator[tuple[str
             yield edge, "eager itself is far from the reference there"
             continue
         try:
-            _, verdict = check(evidence, runner.record(evidence.eager, compilation=compilation))
+            _, verdict = check(evidence, record_compiled(runner, evidence.eager, compilation))
         except CallError as error:
             raise EdgeError(edge, error.cause) from error.cause
-        if verdict.wrong:
+        if (verdict := on_either_draws(verdict, runner, judged)).wrong:
             raise FaultError.of(verdict, "edge cases", f"with {edge}", edge=edge)
         yield edge, ""
 

@@ -65,7 +65,9 @@ class Policy:
 
     # Over this sensitivity, a training step's second set of weights keeps the inputs of ReLUs away from zero.
     kinked_sensitivity: float = 0.01
-    second_weights_limit: float = 30.0  # looser than `limit`, because nobody chose those weights
+    # Looser than `limit` and `half_limit`, because nobody chose those weights.
+    second_weights_limit: float = 30.0
+    second_weights_half_limit: float = 8.0
 
     def limit_for(self, precision: torch.dtype) -> float:
         return self.half_limit if precision in HALF else self.limit

@@ -1,19 +1,21 @@
 """What can be checked of a program that draws other random numbers than eager does."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from compilebench.worker import devices, internals
 from compilebench.worker.check import training
 from compilebench.worker.check.calls import autocasting
+from compilebench.worker.check.distributions import difference_in_distribution
 from compilebench.worker.check.finding import FaultError
 from compilebench.worker.check.policy import HALF
 from compilebench.worker.check.runner import CallError, Runner
+from compilebench.worker.check.second_weights import conditioned_evidence
 from compilebench.worker.check.stages import Evidence
 from compilebench.worker.compile.compilation import Compilation
 from compilebench.worker.state import inputs, snapshot
@@ -22,83 +24,53 @@ from compilebench.worker.state.tensors import Copier
 from compilebench.worker.state.workload import Call, Workload
 
 CHECK = "random numbers"
-# For each side. If both have one distribution, all of one side's lie beyond the other's once in 1.4 million.
-SAMPLES = 12
-MOST_OUTPUTS = 4
-GRADIENT_SEEDS = 2
-STEP, HALF_STEP = 2e-3, 3e-2  # of a finite difference, relative to each weight's norm
-LEAST_DISAGREEMENT, HALF_DISAGREEMENT = 0.02, 0.15  # between a gradient and a finite difference, for a fault
-CLOSER = 4  # eager's own gradient must agree this many times as well
+REPEATS = 12  # seeds under which a call is made twice
+GRADIENT_SEEDS = 6
+# Of a finite difference, relative to each weight's norm. A jump in the model makes the two disagree.
+STEPS, HALF_STEPS = (1.5e-3, 4e-3), (3e-2, 6e-2)
+LEAST_DISAGREEMENT, HALF_DISAGREEMENT = 0.002, 0.03  # between a gradient and a finite difference, for a fault
+CLOSER = 4  # eager's own gradient must agree this many times as well, and so must the two steps
 
 Values = dict[Key, torch.Tensor]
 
 
-def check_randomness(evidence: Evidence, compilation: Compilation) -> None:
+def check_randomness(first: Evidence, compilation: Compilation) -> None:
     """Raises if the draws have another distribution, never change, or differ in the backward pass."""
-    runner = evidence.runner
-    eager, compiled = _Side(runner, None), _Side(runner, compilation)
-    _compare_distributions(evidence, eager, compiled)
-    seeds = range(SAMPLES)
+    _check(first, compilation, "")
+    if other := conditioned_evidence(first, compilation):
+        _check(other, compilation, "on a second set of weights, ")
+
+
+def _check(evidence: Evidence, compilation: Compilation, circumstance: str) -> None:
+    eager, compiled = _Side(evidence.runner, None), _Side(evidence.runner, compilation)
+    seeds = range(REPEATS)
     if all(map(compiled.repeats_itself, seeds)) and not any(map(eager.repeats_itself, seeds)):
-        raise FaultError("every call draws the same random numbers, where eager draws new ones", CHECK)
-    if runner.differentiates:
-        _compare_gradients(evidence, eager, compiled)
+        reason = "every call draws the same random numbers, where eager draws new ones"
+    else:
+        reason = difference_in_distribution(evidence, compilation) or _disagreement(evidence, eager, compiled)
+    if reason:
+        raise FaultError(circumstance + reason, CHECK)
 
 
-def _compare_distributions(evidence: Evidence, eager: "_Side", compiled: "_Side") -> None:
-    first, second = eager.outputs(2 * SAMPLES), eager.outputs(2 * SAMPLES + 1)
-    centres = {
-        key: (first[key] + second[key]) / 2
-        for key in first
-        if key in second and first[key].shape == second[key].shape
-    }
-    centres = dict(itertools.islice(centres.items(), MOST_OUTPUTS))
-    theirs = [_statistics(eager.outputs(seed), centres) for seed in range(SAMPLES)]
-    ours = [_statistics(compiled.outputs(SAMPLES + seed), centres) for seed in range(SAMPLES)]
-    for key, name in (each for each in theirs[0] if all(each in sample for sample in theirs)):
-        tolerance = evidence.tolerances.at(evidence.eager, (0, key))
-        if tolerance and tolerance.is_zero():
-            continue
-        rounding = evidence.tolerances.policy.limit * tolerance.resolution() if tolerance else 0.0
-        expected = [sample[key, name] for sample in theirs]
-        found = [sample.get((key, name), math.inf) for sample in ours]
-        if max(min(found) - max(expected), min(expected) - max(found)) > rounding * _size(centres[key]):
-            figures = f"{sum(found) / SAMPLES:.3g}, where eager has {sum(expected) / SAMPLES:.3g}"
-            raise FaultError(f"over {SAMPLES} seeds, {key.name}: its {name} is {figures}", CHECK)
-
-
-def _statistics(outputs: Values, centres: Values) -> dict[tuple[Key, str], float]:
-    """Each is in the units of the output. One that is not finite is left out."""
-    found = {}
-    for key, centre in centres.items():
-        if key in outputs and outputs[key].shape == centre.shape:
-            values = outputs[key]
-            spread = values - centre
-            found[key, "mean"] = float(values.mean())
-            found[key, "size"] = _size(values)
-            found[key, "mean absolute value"] = float(values.abs().mean())
-            found[key, "distance from eager's mean"] = _size(spread)
-            for dim in (dim for dim, length in enumerate(values.shape) if length > 1):
-                found[key, f"variation along dimension {dim}"] = _size(spread.diff(dim=dim))
-                found[key, f"noise in the mean along dimension {dim}"] = _size(spread.mean(dim))
-    return {name: value for name, value in found.items() if math.isfinite(value)}
-
-
-def _size(values: torch.Tensor) -> float:
-    return float(values.square().mean().sqrt())
-
-
-def _compare_gradients(evidence: Evidence, eager: "_Side", compiled: "_Side") -> None:
+def _disagreement(evidence: Evidence, eager: "_Side", compiled: "_Side") -> str:
     """With the seed fixed, the program is an ordinary function, whose slope a finite difference shows."""
+    if not evidence.runner.differentiates:
+        return ""
     is_half = evidence.eager.precision in HALF or evidence.runner.tf32
-    step, least = (HALF_STEP, HALF_DISAGREEMENT) if is_half else (STEP, LEAST_DISAGREEMENT)
+    (short, long), least = (HALF_STEPS, HALF_DISAGREEMENT) if is_half else (STEPS, LEAST_DISAGREEMENT)
     errors = []
     for seed in range(GRADIENT_SEEDS):
-        errors.append(compiled.gradient_error(seed, step))
-        if not errors[-1] > least or not eager.gradient_error(seed, step) * CLOSER < errors[-1]:
-            return
-    why = f"the gradients are {min(errors):.0%} off the slope of its own output"
-    raise FaultError(f"the backward pass disagrees with the forward pass: {why}", CHECK)
+        errors.append(error := compiled.gradient_error(seed, short))
+        if not abs(error) > least or not CLOSER * abs(error - compiled.gradient_error(seed, long)) < abs(
+            error
+        ):
+            return ""
+    own = np.median([abs(eager.gradient_error(seed, short)) for seed in range(GRADIENT_SEEDS)])
+    if not CLOSER * own < (smallest := min(map(abs, errors))):
+        return ""
+    return (
+        f"the backward pass disagrees with the forward pass: the gradients are {smallest:.1%} off its slope"
+    )
 
 
 class _Side:
@@ -107,10 +79,6 @@ class _Side:
     def __init__(self, runner: Runner, compilation: Compilation | None) -> None:
         self._runner = runner
         self._compilation = compilation
-
-    def outputs(self, seed: int) -> Values:
-        with self._opened(seed) as (workload, forward):
-            return _values(forward(workload.calls[0]))
 
     def repeats_itself(self, seed: int) -> bool:
         with self._opened(seed) as (workload, forward):
@@ -142,7 +110,7 @@ class _Side:
                         for root, weight in pairs
                     )
                 )
-        return abs((losses[0] - losses[1]) / predicted - 1) if predicted else math.nan
+        return (losses[0] - losses[1]) / predicted - 1 if predicted else math.nan
 
     @contextlib.contextmanager
     def _opened(self, seed: int) -> Iterator[tuple[Workload, Callable[[Call], Found]]]:

@@ -65,6 +65,7 @@ class RunOptions:
     jitter: JitterOptions | None = None
     rounding: Rounding | None = None
     float32_scalars: bool = False
+    reseeding: int = 0  # added to the case's seed
 
     @property
     def changes_arithmetic(self) -> bool:
@@ -80,6 +81,7 @@ class Recording(NamedTuple):
     has_kinks: bool
     drew_random_numbers: bool
     own_backends: frozenset[str]
+    generators: bytes  # their state at the end
 
 
 class Contexts(NamedTuple):
@@ -146,6 +148,7 @@ class Runner:
             has_kinks=found.has_kinks,
             drew_random_numbers=found.drew_random_numbers,
             own_backends=found.own_backends,
+            generators=found.generators,
             device=self.case.device,
             is_training=self.case.training or self.has_own_backward,
         )
@@ -194,10 +197,13 @@ class Runner:
         ):
             with _within((), 0, contexts.compiled):
                 function = compilation.wrap(self.program(workload)) if compilation else workload.model
+            if options.reseeding:
+                devices.seed_everything(self.case.seed + options.reseeding)
             rng = devices.rng_state()
             for index, call in enumerate(workload.calls[: options.calls]):
                 wanted = only[index] if only else None
-                outputs, observation = self.forward_and_backward(function, call, index, contexts, wanted)
+                with training.accumulated_gradients(workload.model if self.has_own_backward else None) as own:
+                    outputs, observation = self.forward_and_backward(function, call, index, contexts, wanted)
                 state = snapshot.find_state(workload.model)
                 reachable = {**snapshot.find_inputs(call), **state}
                 observation |= observe(
@@ -207,7 +213,11 @@ class Runner:
                     observation |= snapshot.aliases(outputs, reachable.items())
                     observation |= _earlier_outputs(outputs, observation, index, held)
                 if self.has_own_backward:
-                    observation |= observe(training.gradients(training.trainable(reachable)))
+                    # A compiler may take the whole backward pass into its graph, where no hook sees it.
+                    unseen = training.accumulated_in(eager.trace[index]) if eager and compilation else {}
+                    observation |= observe(training.gradients(training.trainable(reachable))) | (
+                        own or unseen
+                    )
                 elif self.case.training:
                     has_kinks |= not eager and not index and training.has_kinks(outputs)
                     leaves = training.trainable(reachable)
@@ -218,7 +228,8 @@ class Runner:
                     for leaf in leaves.values():
                         leaf.grad = None
                 trace.append(observation)
-            return Recording(trace, step, has_kinks, devices.rng_state() != rng, frozenset(backends))
+            generators = devices.rng_state()
+            return Recording(trace, step, has_kinks, generators != rng, frozenset(backends), generators)
 
     def forward_and_backward(
         self,

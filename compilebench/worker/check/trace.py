@@ -34,6 +34,7 @@ class EagerRun:
     has_kinks: bool = False  # a gradient flows through a ReLU, a maximum or the like
     drew_random_numbers: bool = False
     own_backends: frozenset[str] = frozenset()  # of the compiled functions that the model itself calls
+    generators: bytes = b""  # their state at the end
     is_training: bool = False  # with a step of ours, or of the model's own
     device: str = "cpu"  # that it ran on. What it left behind is in main memory
 

@@ -1,21 +1,25 @@
 """The backward pass and the optimizer step, the same in every run of a case."""
 
+import contextlib
 import math
 import re
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
 from compilebench.worker import devices
 from compilebench.worker.check.trace import Step
-from compilebench.worker.state.snapshot import Found, Key, Observation, Role, observe
+from compilebench.worker.internals.dynamo import untraced
+from compilebench.worker.state.snapshot import Found, Key, Observation, Role, find_state, observe
 
 # Autograd's nodes for the operators whose gradient jumps where an input changes sign, or overtakes another.
 KINKED_NODE = re.compile(
     r"(Relu|LeakyRelu|Prelu|Rrelu|Threshold|Hard(tanh|swish|sigmoid)|(Adaptive)?MaxPool).*"
 )
+ACCUMULATED = "accumulated gradient of "
 LARGEST_WEIGHT = 256  # more could overflow float16
 PERIOD = 1_048_573  # elements, after which a gradient repeats. A prime, so that it lines up with no dimension
 
@@ -92,6 +96,24 @@ def trainable(found: Found) -> dict[Key, torch.Tensor]:
 
 def gradients(leaves: dict[Key, torch.Tensor]) -> Found:
     return {Key(Role.GRADIENT, f"gradient of {key.name}"): leaf.grad for key, leaf in leaves.items()}
+
+
+@contextlib.contextmanager
+def accumulated_gradients(model: object) -> Iterator[Observation]:
+    """Fills with each gradient as the model's own backward pass leaves it, before the model clears it."""
+    found: Observation = {}
+
+    def keep(key: Key, leaf: torch.Tensor) -> None:
+        found.update(observe({Key(Role.GRADIENT, f"{ACCUMULATED}{key.name}"): leaf.grad}))
+
+    with contextlib.ExitStack() as stack:
+        for key, leaf in trainable(find_state(model)).items():
+            stack.enter_context(leaf.register_post_accumulate_grad_hook(partial(untraced(keep), key)))
+        yield found
+
+
+def accumulated_in(observation: Observation) -> Observation:
+    return {key: each for key, each in observation.items() if key.name.startswith(ACCUMULATED)}
 
 
 def has_kinks(outputs: Found) -> bool:

@@ -12,7 +12,7 @@ from compilebench.worker.state.walk import closure
 from compilebench.worker.state.workload import Call
 
 STEP = re.compile(r"""\.[^.\[]+|\[(?:'[^']*'|"[^"]*"|[^\]])*\]""")
-DECORATIONS = re.compile(r"^(gradient|memory) of | of call \d+$| after an optimizer step$")
+DECORATIONS = re.compile(r"^((?:accumulated )?gradient|memory) of | of call \d+$| after an optimizer step$")
 
 
 def of_wrong(wrong: Mismatch, model: object, call: Call) -> str:

@@ -75,7 +75,7 @@ def test_a_mask_that_differs_backward_fails_on_eagers_draws_too():
     result = check(
         dropout, backend=lambda gm, _: planted.rewrite(gm, planted._nodes(gm, "dropout"), call), training=True
     )
-    assert result.status == "fail_accuracy"
+    assert (result.status, result.wrong.role) == ("fail_accuracy", "gradient")
 
 
 def test_the_default_compile_is_the_one_that_is_timed():

@@ -146,7 +146,8 @@ def test_an_edge_that_eager_refuses_is_left_out_and_one_that_only_it_accepts_fai
     assert (result.status, result.edge) == ("fail_to_run", "a batch of 0")
 
 
-def test_a_running_mean_that_is_zero_may_be_summed_in_another_order():
+@pytest.mark.parametrize("offset", [0, 1e-9, 1e-6])
+def test_a_running_mean_that_is_nearly_zero_may_be_summed_in_another_order(offset):
     class Centred(nn.Module):
         def __init__(self):
             super().__init__()
@@ -154,7 +155,7 @@ def test_a_running_mean_that_is_zero_may_be_summed_in_another_order():
             self.register_buffer("mean", torch.zeros(8))
 
         def forward(self, x):
-            self.mean.copy_((x - x.mean(0)).detach().sum(0) / len(x))
+            self.mean.copy_((x - x.mean(0)).detach().sum(0) / len(x) + offset)
             return x * self.scale
 
     def backend(graph, examples):

@@ -19,7 +19,7 @@ from compilebench.worker.check.finding import FaultError
 from compilebench.worker.check.fingerprint import fingerprint
 from compilebench.worker.check.first_run import RefusedCallError, first_eager_run
 from compilebench.worker.check.judge import Verdict, judge
-from compilebench.worker.check.randomness import check_randomness
+from compilebench.worker.check.randomness import fault_in_randomness
 from compilebench.worker.check.runner import CallError, Runner, RunOptions
 from compilebench.worker.check.second_weights import check_second_weights
 from compilebench.worker.check.stages import Evidence, check
@@ -143,9 +143,9 @@ def run_case(
             measure(measured, evidence, compilation, options, context)
 
         context.enter("checking again")
-        timed = evidence
+        timed, random_fault = evidence, None
         if has_own_draws:
-            check_randomness(evidence, compilation)
+            random_fault = fault_in_randomness(evidence, compilation)
         else:
             evidence, again = check(evidence, runner.record(eager, FIRST_CALL, compilation))
             result.calls_checked += 1
@@ -167,6 +167,8 @@ def run_case(
                 result.fingerprint = fingerprint(evidence.eager, evidence.tolerances)
                 if verdict.wrong:
                     return result.judged(verdict, evidence)
+            if random_fault:  # only now, since a fault that shows on eager's draws can be reported exactly
+                raise random_fault
             result.sensitivity = verdict.sensitivity.smallest_error
             verdict = _checked_further(result, evidence, verdict, compilation, context)
 

@@ -34,22 +34,20 @@ CLOSER = 4  # eager's own gradient must agree this many times as well, and so mu
 Values = dict[Key, torch.Tensor]
 
 
-def check_randomness(first: Evidence, compilation: Compilation) -> None:
-    """Raises if the draws have another distribution, never change, or differ in the backward pass."""
-    _check(first, compilation, "")
-    if other := conditioned_evidence(first, compilation):
-        _check(other, compilation, "on a second set of weights, ")
+def fault_in_randomness(first: Evidence, compilation: Compilation) -> FaultError | None:
+    """The draws must have eager's distribution, change from call to call, and be the same backward."""
+    reason = _why_wrong(first, compilation)
+    if not reason and (other := conditioned_evidence(first, compilation)):
+        reason = (found := _why_wrong(other, compilation)) and f"on a second set of weights, {found}"
+    return FaultError(reason, CHECK) if reason else None
 
 
-def _check(evidence: Evidence, compilation: Compilation, circumstance: str) -> None:
+def _why_wrong(evidence: Evidence, compilation: Compilation) -> str:
     eager, compiled = _Side(evidence.runner, None), _Side(evidence.runner, compilation)
     seeds = range(REPEATS)
     if all(map(compiled.repeats_itself, seeds)) and not any(map(eager.repeats_itself, seeds)):
-        reason = "every call draws the same random numbers, where eager draws new ones"
-    else:
-        reason = difference_in_distribution(evidence, compilation) or _disagreement(evidence, eager, compiled)
-    if reason:
-        raise FaultError(circumstance + reason, CHECK)
+        return "every call draws the same random numbers, where eager draws new ones"
+    return difference_in_distribution(evidence, compilation) or _disagreement(evidence, eager, compiled)
 
 
 def _disagreement(evidence: Evidence, eager: "_Side", compiled: "_Side") -> str:

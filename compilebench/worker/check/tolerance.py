@@ -47,7 +47,8 @@ class Tolerance:
     noise: Distance  # the most that any right answer has been seen to be off by
     policy: Policy
     device: str = "cpu"  # on which large tensors are measured
-    is_statistic: bool = False  # such as a running mean. Like a gradient, it is a sum over the batch
+    # For a statistic such as a running mean, the relative error of a sum whose terms do not cancel.
+    statistic_rounding: float = 0.0
 
     @classmethod
     def of(
@@ -125,8 +126,13 @@ class Tolerance:
         return bool((self.size[:, RMS] <= self.policy.true_zero * self.noise[:, RMS]).all())
 
     def _unit(self) -> Distance:
-        is_sum = self.is_gradient or self.is_statistic
-        slack = self.policy.zero_gradient_slack if is_sum and self.is_zero() else 1
+        slack, most = 1.0, self.policy.zero_gradient_slack
+        if self.is_gradient and self.is_zero():
+            slack = most
+        elif self.statistic_rounding:
+            # The further the terms cancel, the more the order in which they are summed matters.
+            noise, plain = self.noise[0, RMS], self.statistic_rounding * self.size[0, RMS]
+            slack = most if noise >= most * plain else max(1.0, noise / plain)
         return (self.noise + self.floor) * slack
 
 

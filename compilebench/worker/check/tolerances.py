@@ -143,7 +143,8 @@ def _tolerance(
     ):
         dtype, ulps = eager.precision, policy.half_gradient_ulps
     found = Tolerance.of(values, reference, ulps * torch.finfo(dtype).eps, is_gradient, policy, eager.device)
-    return replace(found, is_statistic=is_statistic)
+    rounding = policy.batch_sum_ulps * max(torch.finfo(each).eps for each in (dtype, eager.precision))
+    return replace(found, statistic_rounding=rounding) if is_statistic else found
 
 
 def _zeros_like_the_first(

@@ -49,13 +49,12 @@ def tasks(report: Report) -> list[Task]:
         timed += ["--suite=torchvision", "--model=resnet18", "--fast"]
     else:
         report.left_out("resnet18", "torchvision is not installed")
-    training = ("--training", *_planted("faithful", "more_precise", *WRONG_IN_TRAINING))
+    training = ("--training", *_planted(*CONTROLS, *WRONG_IN_TRAINING))
     return [
         sweep("float32-inference", 3, [*checked, *full, *_planted(*CONTROLS, *WRONG), *undeclared], verdict),
-        sweep("float32-training", 2, [*checked, *full, *training, *_planted("rounding_noise")], verdict),
+        sweep("float32-training", 2, [*checked, *full, *training], verdict),
         sweep("float32-timed", 3, timed, timed_verdict),
         sweep("16-bit-inference", 4, [*checked, *half, *_planted(*CONTROLS, *WRONG_IN_16_BITS)], verdict),
-        # rounding_noise is no control here: it moves the last bias's gradient, which eager gets exactly.
         sweep("16-bit-training", 4, [*checked, *half, *training], verdict),
         sweep(
             "operands", 1, ["--accuracy", *models, *vendors, "--operand-precision=float16"], declared_verdict

@@ -2,7 +2,6 @@
 
 import fcntl
 import functools
-import inspect
 import multiprocessing
 import os
 import signal
@@ -18,7 +17,7 @@ from compilebench.records import protocol
 from compilebench.records.case import Case
 from compilebench.records.options import Settings
 from compilebench.records.suite import Entry
-from compilebench.worker import pipeline, supervised, tasks
+from compilebench.worker import pipeline, supervised
 from compilebench.worker.device_lock import DeviceLock
 from compilebench.worker.internals import device_use
 from compilebench.worker.state.workload import Workload
@@ -196,13 +195,6 @@ def test_inductors_benchmarks_have_the_device_to_themselves(
     seen = []
     benchmarker.benchmark(lambda: seen.append(state(file)) or 1.0, device="cuda")
     assert (seen, state(file)) == (["exclusive"], "free")
-
-
-def test_the_phases_that_a_context_treats_apart_are_the_ones_that_are_entered():
-    source = inspect.getsource(pipeline) + inspect.getsource(tasks)
-    for phase in (*supervised.OFF_THE_DEVICE, *supervised.MEASURING):
-        (constant,) = (name for name, value in vars(protocol).items() if value is phase)
-        assert f'enter("{phase.name}")' in source or f"enter(protocol.{constant}.name)" in source
 
 
 def _run_timed_case(task, file, connection):

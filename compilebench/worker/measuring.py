@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compilebench.records.hooks import Hook
-from compilebench.records.protocol import COMPILER_TRACE
+from compilebench.records.protocol import COMPILER_TRACE, MEASURING_MEMORY, TIMING
 from compilebench.worker.check.policy import POLICY, Policy
 from compilebench.worker.check.runner import CallError, RunOptions
 from compilebench.worker.check.stages import Evidence
@@ -46,10 +46,10 @@ def measure(
         timing, memory, operators = None, None, None
         try:
             if options.speed:
-                context.enter("timing")
+                context.enter(TIMING.name)
                 with context.alone():
                     timing = bench.time(options.fewest_pairs)
-                context.enter("measuring memory")
+                context.enter(MEASURING_MEMORY.name)
                 memory = bench.memory()
             if options.profiles and options.traces:
                 context.enter("profiling")

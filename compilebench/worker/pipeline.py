@@ -9,7 +9,7 @@ import torch
 
 from compilebench.records.case import Case
 from compilebench.records.hooks import Hook
-from compilebench.records.protocol import COMPILING
+from compilebench.records.protocol import COMPILING, LOADING_MODEL
 from compilebench.records.result import Result, Skip, Status
 from compilebench.text import describe
 from compilebench.worker import devices, internals, tf32
@@ -62,7 +62,7 @@ def run_case(
     result = Draft(case=case, status=Status.INCONCLUSIVE)
     stack = contextlib.ExitStack()
     try:
-        context.enter("loading the model")
+        context.enter(LOADING_MODEL.name)
         workload = stack.enter_context(loaded(case, build, built))
         if isinstance(workload.model, torch.jit.ScriptModule):
             why = "it is a TorchScript module, which torch.compile cannot look into"

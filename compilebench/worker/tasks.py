@@ -74,7 +74,7 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> None:
             ranks.lead(context.lose_rank)
         if task.watch_inductor:
             inductor_use.on_first_call(lambda: context.send(protocol.Notice.REACHED_INDUCTOR))
-        context.enter("loading the backend")
+        context.enter(protocol.LOADING_BACKEND.name)
         backend = setup.set_up(task, case.device, task.cache, None if ranks else context.note_unity_build)
         build = setup.builder(task, context.shared)
         if task.probe and not ranks:

@@ -11,7 +11,7 @@ from compilebench.worker.check.finding import FaultError
 from compilebench.worker.check.judge import Verdict
 from compilebench.worker.check.later_runs import on_either_draws, record_compiled
 from compilebench.worker.check.runner import CallError, Runner
-from compilebench.worker.check.stages import EAGER, Evidence, check
+from compilebench.worker.check.stages import EAGER, Evidence, check, gathered
 from compilebench.worker.compile.compilation import Compilation
 from compilebench.worker.state import inputs
 from compilebench.worker.state.walk import tensors_in
@@ -65,7 +65,7 @@ def check_edges(first: Evidence, compilation: Compilation) -> Iterator[tuple[str
     """Yields each edge that applies, and why it could not be checked, if so. Raises at the first fault."""
 
     def judged(runner: Runner) -> Verdict:
-        evidence, _ = check(first.about(runner, runner.record_eager()), [])
+        evidence = gathered(first, runner)
         return check(evidence, record_compiled(runner, evidence.eager, compilation))[1]
 
     call = first.runner.workload.calls[0]
@@ -74,7 +74,7 @@ def check_edges(first: Evidence, compilation: Compilation) -> Iterator[tuple[str
     for edge in (*(VALUES if has_floats else ()), *(BATCHES if has_batch else ())):
         runner = on_edge(first.runner, edge)
         try:
-            evidence, _ = check(first.about(runner, runner.record_eager()), [])
+            evidence = gathered(first, runner)
         except CallError as error:
             yield edge, f"eager raised {error}"
             continue

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 from compilebench.worker import internals
 from compilebench.worker.check.judge import Verdict, judge
-from compilebench.worker.check.runner import CallError, Runner
-from compilebench.worker.check.stages import Evidence, check
+from compilebench.worker.check.runner import CallError
+from compilebench.worker.check.stages import Evidence, check, gathered
 from compilebench.worker.compile.compilation import Compilation
 
 
 def checked_exactly(
     first: Evidence, compilation: Compilation, has_tf32: bool, must_recompile: bool
 ) -> tuple[Evidence, Verdict]:
-    evidence = _gathered(first, replace(first.runner, tf32=())) if has_tf32 else first
+    evidence = gathered(first, replace(first.runner, tf32=())) if has_tf32 else first
     # A library's kernels read TF32's switch at each call. CUDA graphs and Triton's templates build it in.
     if not must_recompile and not internals.cuda_graphs_in_use():
         evidence, verdict = _checked(evidence, compilation)
@@ -34,16 +34,12 @@ def _on_the_same_draws(evidence: Evidence, compilation: Compilation) -> tuple[Ev
     if not judge(runner.record(eager, compilation=compilation), eager, evidence.tolerances).wrong:
         return None  # the fault does not repeat, so another run's pass would prove nothing
     try:
-        other = _gathered(evidence, replace(runner, draws_row_major=True))
+        other = gathered(evidence, replace(runner, draws_row_major=True))
         graph_runs = compilation.graph_runs
         other, verdict = _checked(other, compilation)
     except CallError:
         return None
     return None if verdict.wrong or compilation.graph_runs == graph_runs else (other, verdict)
-
-
-def _gathered(first: Evidence, runner: Runner) -> Evidence:
-    return check(first.about(runner, runner.record_eager()), [])[0]
 
 
 def _checked(evidence: Evidence, compilation: Compilation) -> tuple[Evidence, Verdict]:

@@ -23,7 +23,7 @@ from compilebench.worker.check.later_runs import on_either_draws, record_compile
 from compilebench.worker.check.policy import HALF
 from compilebench.worker.check.runner import CallError, Runner
 from compilebench.worker.check.sensitivity import Sensitivity
-from compilebench.worker.check.stages import Evidence, check
+from compilebench.worker.check.stages import Evidence, check, gathered
 from compilebench.worker.check.tolerances import like
 from compilebench.worker.check.trace import EagerRun, Trace
 from compilebench.worker.compile.compilation import Compilation
@@ -95,7 +95,7 @@ def conditioned_evidence(first: Evidence, compilation: Compilation) -> Evidence 
         return None
     other = with_second_weights(runner, CONDITIONED, 1)
     with contextlib.suppress(CallError):
-        return check(first.about(other, other.record_eager()), [])[0]
+        return gathered(first, other)
     return None
 
 

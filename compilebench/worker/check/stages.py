@@ -101,6 +101,11 @@ def check(evidence: Evidence, compiled: Trace) -> tuple[Evidence, Verdict]:
         evidence = replace(stage.gather(evidence), stages=(*evidence.stages, stage.name))
 
 
+def gathered(first: Evidence, runner: Runner) -> Evidence:
+    """What is needed whatever the compiler does, about other calls, weights or settings than `first`'s."""
+    return check(first.about(runner, runner.record_eager()), [])[0]
+
+
 def _may_share_a_reference(evidence: Evidence, _: Verdict) -> bool:
     """A catalog model's calls are draws from one distribution, so the first shows how noisy all of them are.
 

@@ -4,8 +4,9 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import stdtrit
 
-from compilebench.records.stats import estimate_speedup
+from compilebench.records.stats import estimate_speedup, student_95
 from compilebench.worker.perf import timing
 
 PAIRS = st.lists(st.tuples(st.floats(1e-6, 10), st.floats(1e-6, 10)), min_size=6, max_size=50)
@@ -18,6 +19,11 @@ def test_swapping_the_sides_inverts_the_speedup(pairs):
     assert forward.low <= forward.value <= forward.high
     assert (forward.value, forward.low) == pytest.approx((1 / backward.value, 1 / backward.high))
     assert forward.eager_s / forward.compiled_s == pytest.approx(forward.value)
+
+
+def test_the_quantile_of_students_t_is_scipys():
+    for freedom in [*range(1, 300), *random.Random(0).sample(range(300, 20_000), 10)]:
+        assert student_95(freedom) == pytest.approx(stdtrit(freedom, 0.975), rel=1e-10)
 
 
 def test_drift_and_an_interrupted_pair_leave_the_speedup_alone():

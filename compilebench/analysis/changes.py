@@ -156,7 +156,7 @@ def _judge(old: Row, new: Row, shifts: dict[Metric, float], thresholds: Threshol
     changes = {}
     for metric, shift in shifts.items():
         limit = thresholds.least(metric)
-        if metric is Metric.SPEEDUP:
+        if metric is Metric.SPEEDUP and abs(shift) > limit:  # chance can only raise the limit
             chance = margin([old.error, new.error], thresholds.tests) / math.sqrt(thresholds.runs)
             shift, limit = -shift, max(limit, chance)
         elif metric is Metric.COMPILE:

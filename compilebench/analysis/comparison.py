@@ -92,6 +92,8 @@ def _mean(metric: Metric, cases: list[CaseChange], thresholds: Thresholds) -> Me
     )
     change = Change.UNCHANGED
     if metric is Metric.SPEEDUP and len(covered) > 1:  # every case may have lost too little to show alone
-        chance = margin([Error(error.size / len(covered), error.freedom) for error in errors])
-        change = beyond(math.log(old.value / new.value), max(thresholds.least(metric), chance))
+        loss = math.log(old.value / new.value)
+        if abs(loss) > thresholds.least(metric):
+            shares = [Error(error.size / len(covered), error.freedom) for error in errors]
+            change = beyond(loss, margin(shares))
     return MeanChange(FigureChange(change, old, new), len(covered), dropped)

@@ -1,6 +1,8 @@
 """The speedup and its interval from paired samples, and how far it moves between runs by chance."""
 
+import functools
 import math
+import operator
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -47,7 +49,7 @@ def trimmed_mean(values: Iterable[float]) -> tuple[float, Error]:
     kept = ordered[cut : len(ordered) - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     centre = statistics.fmean(winsorised)
-    variance = math.fsum((value - centre) ** 2 for value in winsorised) / (len(kept) * (len(kept) - 1))
+    variance = math.fsum([(value - centre) ** 2 for value in winsorised]) / (len(kept) * (len(kept) - 1))
     return statistics.fmean(kept), Error(math.sqrt(variance), len(kept) - 1)
 
 
@@ -57,11 +59,11 @@ def estimate_speedup(eager: Sequence[float], compiled: Sequence[float]) -> Speed
     Pairing cancels a machine's slow drift, and trimming drops the pairs that something interrupted.
     The two latencies lie either side of the median pair, so their ratio is the speedup.
     """
-    from scipy.special import stdtrit  # slow to import, and most commands never need it
-
-    centre, error = trimmed_mean(math.log(e / c) for e, c in zip(eager, compiled, strict=True))
-    reach = float(stdtrit(error.freedom, 0.975)) * error.size
-    level = statistics.median(math.sqrt(e * c) for e, c in zip(eager, compiled, strict=True))
+    if len(eager) != len(compiled):
+        raise ValueError("the samples do not pair up")
+    centre, error = trimmed_mean(map(math.log, map(operator.truediv, eager, compiled)))
+    reach = student_95(int(error.freedom)) * error.size
+    level = statistics.median(map(math.sqrt, map(operator.mul, eager, compiled)))
     return Speedup(
         value=math.exp(centre),
         low=math.exp(centre - reach),
@@ -70,6 +72,27 @@ def estimate_speedup(eager: Sequence[float], compiled: Sequence[float]) -> Speed
         compiled_s=level * math.exp(-centre / 2),
         error=error,
     )
+
+
+@functools.cache
+def student_95(freedom: int) -> float:
+    """The half-width of a 95% interval of Student's t. Importing SciPy for it would double `show`'s time.
+
+    With whole degrees of freedom, the chance within an angle atan(t / sqrt(freedom)) is a finite sum
+    (Abramowitz and Stegun, 26.7.3 and 26.7.4). It is concave, so Newton's method climbs to the angle from 0.
+    """
+    angle, is_odd = 0.0, freedom % 2
+    while True:
+        cosine = math.cos(angle)
+        total, term = 0.0, 2 / math.pi * cosine if is_odd else 1.0
+        for power in range(is_odd, freedom, 2):
+            total += term
+            term *= cosine**2 * (power + 1) / (power + 2)
+        chance = math.sin(angle) * total + is_odd * 2 / math.pi * angle
+        step = (0.95 - chance) / (freedom * term / cosine)
+        angle += step
+        if step < 1e-9 * angle:
+            return math.sqrt(freedom) * math.tan(angle)
 
 
 def margin(errors: Sequence[Error], tests: int = 1) -> float:

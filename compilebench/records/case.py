@@ -5,9 +5,10 @@ column, its part of the repro command and which cases can be compared all follow
 """
 
 import functools
+import operator
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
@@ -226,14 +227,7 @@ class Case(Record):
     @property
     def configuration(self) -> tuple[str, ...]:
         """The parts of the id that do not name the model."""
-        values, defaults = vars(self), _defaults()
-        return tuple(
-            self.label(name)
-            for name, axis in axes()
-            if axis.in_id == "always"
-            or (axis.in_id == "when set" and values[name] != defaults[name])
-            or name in self.multiplied
-        )
+        return _configuration(_axis_values()(vars(self)), tuple(self.multiplied))
 
     @property
     def model(self) -> str:
@@ -252,25 +246,11 @@ class Case(Record):
 
     def label(self, name: str) -> str:
         """The value of one axis, in words."""
-        value, axis = getattr(self, name), _axes()[name]
-        if isinstance(value, bool):
-            return name if value else axis.opposite.removeprefix("--").replace("-", "_")
-        return f"{name}={value}" if axis.bounds or axis.is_named else str(value)
+        return _label(name, getattr(self, name))
 
     def flags(self) -> list[str]:
         """The arguments that select this configuration."""
-        words = []
-        for name, axis in axes():
-            value = getattr(self, name)
-            if name == "backend" and self.as_written:
-                continue
-            if axis.switch is not None:
-                words += [axis.flag] if value == axis.switch else []
-            elif name == "config":
-                words += [word for option in self.options for word in (axis.flag, option)]
-            elif value not in (None, "") and (axis.in_id != "when set" or value != _defaults()[name]):
-                words += [axis.flag, str(value)]
-        return words
+        return list(_flags(_axis_values()(vars(self)), self.as_written))
 
 
 def axes() -> list[tuple[str, Axis]]:
@@ -304,6 +284,45 @@ def split_variant(model: str, separator: str, variants: Iterable[str]) -> tuple[
     known = "|".join([VARIANT, *map(re.escape, filter(None, variants))])
     found = re.search(rf"{separator}({known})\Z", model, re.IGNORECASE)
     return (model[: found.start()], found[1]) if found else (model, "")
+
+
+def _label(name: str, value: object) -> str:
+    axis = _axes()[name]
+    if isinstance(value, bool):
+        return name if value else axis.opposite.removeprefix("--").replace("-", "_")
+    return f"{name}={value}" if axis.bounds or axis.is_named else str(value)
+
+
+@functools.lru_cache(maxsize=2**14)
+def _configuration(values: tuple[object, ...], multiplied: tuple[str, ...]) -> tuple[str, ...]:
+    """Cached, because every id needs it and a run's cases share a few configurations."""
+    return tuple(
+        _label(name, value)
+        for (name, axis), value in zip(axes(), values, strict=True)
+        if axis.in_id == "always"
+        or (axis.in_id == "when set" and value != _defaults()[name])
+        or name in multiplied
+    )
+
+
+@functools.lru_cache(maxsize=2**14)
+def _flags(values: tuple[Any, ...], as_written: bool) -> tuple[str, ...]:
+    words = []
+    for (name, axis), value in zip(axes(), values, strict=True):
+        if name == "backend" and as_written:
+            continue
+        if axis.switch is not None:
+            words += [axis.flag] if value == axis.switch else []
+        elif name == "config":
+            words += [word for option in shlex.split(value) for word in (axis.flag, option)]
+        elif value not in (None, "") and (axis.in_id != "when set" or value != _defaults()[name]):
+            words += [axis.flag, str(value)]
+    return tuple(words)
+
+
+@functools.cache
+def _axis_values() -> Callable[[dict[str, Any]], tuple[object, ...]]:
+    return operator.itemgetter(*_axes())
 
 
 @functools.cache

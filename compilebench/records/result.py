@@ -1,8 +1,8 @@
 """The result of a case. Raw samples are stored, and statistics are derived from them on reading."""
 
+import math
 import statistics
 from enum import StrEnum
-from fractions import Fraction
 from functools import cached_property
 from typing import Literal
 
@@ -56,11 +56,11 @@ class CompileTime(Record):
 
     @property
     def wall_s(self) -> float:
-        return sum(cost.wall_s for cost in self.phases.values())
+        return sum([cost.wall_s for cost in self.phases.values()])
 
     @property
     def cpu_s(self) -> float:
-        return sum(cost.cpu_s for cost in self.phases.values())
+        return sum([cost.cpu_s for cost in self.phases.values()])
 
 
 class Capture(Record):
@@ -95,7 +95,8 @@ class Timing(Record):
         return estimate_speedup(self.eager_s, self.compiled_s)
 
     def compiled_percentile_s(self, percent: int) -> float:
-        cut, parts = Fraction(percent, 100).as_integer_ratio()  # fewer parts are quicker to compute
+        shared = math.gcd(percent, 100)  # fewer parts are quicker to compute
+        cut, parts = percent // shared, 100 // shared
         return statistics.quantiles(self.compiled_s, n=parts, method="inclusive")[cut - 1]
 
 

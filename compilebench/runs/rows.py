@@ -12,7 +12,7 @@ from enum import StrEnum
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from compilebench.records.case import Case, axes
+from compilebench.records.case import Case, Effect, axes
 from compilebench.records.result import CompileTime, Mismatch, Result, Skip, Status
 from compilebench.records.stats import MANY, Error
 from compilebench.runs.columns import measurements
@@ -147,6 +147,18 @@ def row_of_result(result: Result, manifest: Manifest) -> Row:
     return row_of_columns(measurements(result, manifest), result.case, manifest)
 
 
+def outline_of_result(result: Result) -> Row:
+    """Only the fields that a tally and a mean speedup need. A whole row is far slower to make."""
+    timing = result.timing
+    return Row(
+        result.case.id,
+        result.status.value,
+        skip=result.skip,
+        speedup=_positive(timing.speedup.value) if result and timing else None,
+        is_overhead=bool(timing) and result.is_overhead,
+    )
+
+
 def row_of_columns(cells: Mapping[str, Any], case: Case, manifest: Manifest) -> Row:
     """From the columns of results.csv, as values or as text. Raises KeyError or ValueError for others."""
     key, passed = sys.intern(cells["case"]), cells["status"] == PASS
@@ -199,17 +211,23 @@ def _circumstances(
 ) -> tuple[Group, Conditions]:
     """The axes' declarations say which of them are conditions. Each counts with the value that ran."""
     batch_size, params, tokens = (int(size) if size else None for size in sizes)
-    ran = {name: "" if value is None else value for name, value in case}
+    ran = {name: "" if value is None else value for name, value in vars(case).items()}
     ran |= {"dtype": dtype, "batch_size": batch_size, "device": case.device.partition(":")[0]}
     model = {"parameter count": params, "token count": tokens, "source directory": case.source_dir}
     work, inputs = (
-        {name.replace("_", " "): ran[name] for name, axis in axes() if axis.affects in ("workload", effect)}
-        for effect in ("speed", "numerics")
+        {words: ran[name] for name, words in _conditions(effect)} for effect in ("speed", "numerics")
     )
     work |= model | {"hardware": " with ".join(filter(None, hardware))}
     inputs |= model | {"model file": source}
     backend, *rest = case.configuration
     return Group(case.suite, backend, "/".join(rest)), Conditions(work, inputs)
+
+
+@functools.cache
+def _conditions(effect: Effect) -> tuple[tuple[str, str], ...]:
+    """The axes that affect this or the workload, each by its name and in words."""
+    names = (name for name, axis in axes() if axis.affects in ("workload", effect))
+    return tuple((name, name.replace("_", " ")) for name in names)
 
 
 @functools.cache

@@ -1,9 +1,11 @@
 """Results in the two CSV formats of PyTorch's benchmarks/dynamo, a pair of files for each configuration."""
 
+import functools
 import hashlib
 import math
 import re
 from collections import defaultdict
+from types import MappingProxyType
 
 from compilebench.records.case import Case
 from compilebench.records.result import Result, Skip, Status
@@ -15,20 +17,23 @@ COUNTERS = (
     *("calls_captured", "unique_graphs", "fallbacks_to_eager", "graph_breaks", "unique_graph_breaks"),
     *("autograd_captures", "autograd_compiles", "cudagraph_skips"),
 )
+FILLERS = MappingProxyType(
+    {**dict.fromkeys(("batch_size", "speedup", *COUNTERS), 0), "abs_latency": math.inf}
+)
 
 
 def filled(row: Cells) -> Cells:
     """With a filler in each empty cell that upstream's checkers need. A latency of 0 would pass them."""
-    fillers = {**dict.fromkeys(("batch_size", "speedup", *COUNTERS), 0), "abs_latency": math.inf}
-    return {column: fillers.get(column) if value is None else value for column, value in row.items()}
+    return {column: FILLERS.get(column) if value is None else value for column, value in row.items()}
 
 
 def upstream_tables(run: Run) -> dict[str, list[Cells]]:
     """By file name. A figure that was not measured is None."""
     tables: defaultdict[str, list[Cells]] = defaultdict(list)
     for result in run.results:
+        case = result.case
         for kind, row in upstream_rows(result, run).items():
-            tables[f"{_stem(result.case)}_{kind}.csv"].append(row)
+            tables[f"{_stem(case.suite, case.configuration, bool(case.config))}_{kind}.csv"].append(row)
     return tables
 
 
@@ -44,14 +49,15 @@ def upstream_name(case: Case) -> str:
     return f"{case.name}_{case.variant}" if case.variant else case.name
 
 
-def _stem(case: Case) -> str:
-    backend, mode, dtype, device, *switches = case.configuration
+@functools.lru_cache(maxsize=2**10)
+def _stem(suite: str, configuration: tuple[str, ...], has_options: bool) -> str:
+    backend, mode, dtype, device, *switches = configuration
     if ":" in backend:  # two files may each have a function of this name
         backend = f"{backend.rpartition(':')[2]}-{hashlib.sha256(backend.encode()).hexdigest()[:4]}"
     start = "_".join([backend, *switches])
-    if len(start) > LONGEST_START or case.config:  # which may differ only in what a file name cannot hold
+    if len(start) > LONGEST_START or has_options:  # which may differ only in what a file name cannot hold
         start = f"{start[:LONGEST_START]}-{hashlib.sha256(start.encode()).hexdigest()[:6]}"
-    return re.sub(r"[^\w.-]", "-", "_".join([start, case.suite, dtype, mode, device]))
+    return re.sub(r"[^\w.-]", "-", "_".join([start, suite, dtype, mode, device]))
 
 
 def accuracy_row(result: Result) -> Cells:

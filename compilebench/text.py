@@ -18,12 +18,20 @@ def redact(text: str) -> str:
 
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return str(text)
     return CONTROL.sub("", ESCAPE_SEQUENCE.sub("", text))
 
 
 def one_line(text: str) -> str:
-    line = " ".join(printable(redact(text)).split())
-    return line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE - 3] + "..."
+    return one_line_each([text])[0]
+
+
+def one_line_each(texts: Iterable[str]) -> list[str]:
+    """Searches the environment for secrets only once."""
+    secrets = Secrets()
+    lines = (" ".join(printable(secrets.redact(text)).split()) for text in texts)
+    return [line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE - 3] + "..." for line in lines]
 
 
 def indented(lines: Iterable[str]) -> str:

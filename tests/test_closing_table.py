@@ -1,9 +1,10 @@
 import random
 
 import pytest
-from records import result, timed, write_run
+from records import ended, result, run_in_memory, timed, too_slow, write_run
 
 from compilebench.runs import folder
+from compilebench.runs.rows import outline_of_result, row_of_result
 from compilebench.text import one_line
 from compilebench.views import terminal
 
@@ -62,3 +63,12 @@ def test_the_fastest_is_named_only_where_the_samples_support_it(summary, rival, 
 def test_only_one_exception_is_the_same_reason(summary, status, reasons, joined):
     results = [result(name, status, reason=one_line(why)) for name, why in zip("ab", reasons, strict=True)]
     assert ("for the same reason" in summary(results)) == joined
+
+
+def test_an_outline_agrees_with_the_whole_row():
+    timings = [timed("a"), timed("b", is_overhead=True), timed("c", status="fail_accuracy")]
+    run = run_in_memory([*timings, result("d"), result("e", None), ended("f"), too_slow("g")])
+    for each in run.results:
+        outline, row = outline_of_result(each), row_of_result(each, run.manifest)
+        for field in ("key", "shown_status", "speedup", "is_overhead"):
+            assert getattr(outline, field) == getattr(row, field)

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rich.console import Console
-from rich.text import Text
 
 from compilebench.analysis.changes import (
     OUTPUT_CHANGED,
@@ -20,8 +19,9 @@ from compilebench.analysis.pairing import name_of
 from compilebench.records import torch_source
 from compilebench.runs.folder import Manifest
 from compilebench.runs.rows import Metric, Row
-from compilebench.text import one_line
-from compilebench.views.terminal import say
+from compilebench.text import one_line, one_line_each
+from compilebench.views.grid import Styled
+from compilebench.views.terminal import say, say_each
 
 HEADINGS = ("compiled", "eager", "speedup", "compile", "memory")
 MARKS = {Change.REGRESSED: "!", Change.IMPROVED: "*"}
@@ -36,9 +36,11 @@ def print_comparison(out: Console, comparison: Comparison) -> None:
     rows = [("", "case", "status", *(f"{heading} " for heading in HEADINGS))]
     rows += [(case.overall, labels[case.key], _status(case), *_cells(case)) for case in cases]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines: list[tuple[Styled, str, str]] = []
     for row, style in zip(rows, ["bold", *(STYLES.get(c.overall, "yellow") for c in cases)], strict=True):
         cells = [*map(str.ljust, row[:3], widths), *map(str.rjust, row[3:], widths[3:])]
-        say(out, Text(cells[0], style), "  ", "  ".join(cells[1:]).rstrip())
+        lines.append((Styled(cells[0], style), "  ", "  ".join(cells[1:]).rstrip()))
+    say_each(out, lines)
     say(
         out,
         "! regressed, * improved, n/c not comparable. Unmarked changes are too small, or within chance.\n",
@@ -92,7 +94,8 @@ def _labels(cases: list[CaseChange]) -> dict[str, str]:
     rows = (case.new or case.old for case in cases)
     names = {case.key: name_of(row) if row else case.key for case, row in zip(cases, rows, strict=True)}
     counts = Counter(names.values())
-    return {key: one_line(name if counts[name] == 1 else key) for key, name in names.items()}
+    labels = one_line_each(name if counts[name] == 1 else key for key, name in names.items())
+    return dict(zip(names, labels, strict=True))
 
 
 def _status(case: CaseChange) -> str:

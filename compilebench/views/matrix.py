@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
-from rich.table import Table
-from rich.text import Text
-
 from compilebench.analysis.ranking import fastest
 from compilebench.records.case import Case
 from compilebench.records.result import Result, Status
 from compilebench.runs.folder import Run
 from compilebench.text import printable
+from compilebench.views.grid import Column, Grid, Styled
 
 COLUMNS_AT_ONCE = 6
 
@@ -22,7 +20,7 @@ def configuration(case: Case, names: list[str]) -> str:
     return printable(", ".join(map(case.label, names)))
 
 
-def side_by_side(run: Run) -> Iterator[Table | str]:
+def side_by_side(run: Run) -> Iterator[Grid | str]:
     """A row for each model and mode, since a training step never competes with inference."""
     names = [name for name in varied_axes(run) if name != "mode"]
     if not names:
@@ -40,16 +38,15 @@ def side_by_side(run: Run) -> Iterator[Table | str]:
     for start in range(0, len(columns), COLUMNS_AT_ONCE):
         shown = columns[start : start + COLUMNS_AT_ONCE]
         with_fastest = is_timed and shown[-1] == columns[-1]
-        table = Table(box=None, pad_edge=False, header_style="bold")
-        for heading in ("model", *shown, *["fastest that passed"] * with_fastest):
-            table.add_column(Text(heading), overflow="fold")
+        headings = ("model", *shown, *["fastest that passed"] * with_fastest)
+        lines = []
         for (_, model), row in rows.items():
             cells = [_cell(row.get(column)) for column in shown]
             if with_fastest:
                 best = fastest([row])
                 cells.append("cannot be told apart: " * (len(best) > 1) + "; ".join(best))
-            table.add_row(*map(Text, (printable(model), *cells)))
-        yield table
+            lines.append([Styled(text) for text in (printable(model), *cells)])
+        yield Grid([Column(heading) for heading in headings], lines)
         yield ""
     if is_timed and len(rows) > 1 and not several_modes:
         best = fastest([row for row in rows.values() if not any(r.is_overhead for r in row.values())])

@@ -1,10 +1,13 @@
 """What a run looks like in a terminal, or as plain text when piped."""
 
+import functools
+import itertools
 import shlex
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
-from rich.table import Table
+from rich.segment import Segments
 from rich.text import Text
 
 from compilebench.analysis.summary import Summary, compile_conditions
@@ -15,18 +18,19 @@ from compilebench.records.result import CompileTime, Result, Skip, Status, Timin
 from compilebench.records.stats import Speedup
 from compilebench.runs.folder import Run
 from compilebench.runs.repro import repro
-from compilebench.runs.rows import NOT_FINISHED, Row, row_of_result
+from compilebench.runs.rows import NOT_FINISHED, Row, outline_of_result
 from compilebench.runs.spreadsheets import RESULTS
 from compilebench.text import printable
 from compilebench.views import matrix
+from compilebench.views.grid import Column, Grid, Styled, print_grid, segments
 
 PIPED_WIDTH = 1000  # so that nothing is folded or cut
 WIDE = 100  # a narrower terminal has no room for the latencies
 
 ERROR_RATIO = "error\nratio"
 SPEEDUP = "speedup\n(95%)"
-LATENCIES = "eager\nms", "compiled\nms"
-COMPILE_TIMES = "compile\nwall s", "compile\nCPU s"
+EAGER, COMPILED = "eager\nms", "compiled\nms"
+WALL, CPU = "compile\nwall s", "compile\nCPU s"
 
 
 def console() -> Console:
@@ -40,6 +44,21 @@ def say(out: Console, *parts: str | Text) -> None:
     out.print(Text.assemble(*(printable(p) if isinstance(p, str) else p for p in parts)), soft_wrap=True)
 
 
+def say_each(out: Console, lines: Iterable[Sequence[str | Styled]]) -> None:
+    """As `say` for each, but quick for thousands, since only tabs and line breaks need Rich's layout."""
+    cleaned = (
+        [Styled(printable(part)) if isinstance(part, str) else part for part in line] for line in lines
+    )
+    for is_plain, some in itertools.groupby(cleaned, lambda line: all(p.text.isprintable() for p in line)):
+        if is_plain:
+            out.print(
+                Segments(segments(out, (part for line in some for part in (*line, ("\n", ""))))), crop=False
+            )
+        else:
+            for line in some:
+                say(out, *(Text(*part) for part in line))
+
+
 def torch_line(environment: Environment) -> str:
     commit = environment.torch_commit[:12]
     return f"torch {environment.torch_version} (commit {commit}) at {environment.torch_path}"
@@ -51,14 +70,22 @@ def machine_line(environment: Environment) -> str:
 
 
 def styled(status: Status) -> Text:
+    return Text(*_styled(status))
+
+
+@functools.cache
+def _styled(status: Status) -> Styled:
     doubtful = status in (Status.INCONCLUSIVE, Status.NOT_COMPILED, Status.FLAKY)
     failing = "yellow" if doubtful else "bold red"
-    return Text(status, failing if status.is_failure else "green" if status is Status.PASS else "dim")
+    return Styled(status, failing if status.is_failure else "green" if status is Status.PASS else "dim")
 
 
 def label(case: Case, run: Run) -> str:
     """The model's name, and its configuration where the run has several."""
-    names = matrix.varied_axes(run)
+    return _label(case, matrix.varied_axes(run))
+
+
+def _label(case: Case, names: list[str]) -> str:
     return f"{case.name} [{matrix.configuration(case, names)}]" if names else case.name
 
 
@@ -90,52 +117,52 @@ def case_line(result: Result, run: Run) -> Text:
 
 
 def print_summary(out: Console, run: Run) -> None:
-    results = run.results
+    results, names = run.results, matrix.varied_axes(run)
+    labels = [_label(result.case, names) for result in results]
     out.print()
-    out.print(_table(results, run, out.width))
+    print_grid(out, _table(results, labels, run, out.width))
     out.print()
-    for group in failures.grouped(results):
-        _print_failures(out, group, run)
+    say_each(out, (line for group in failures.grouped(results) for line in _failure_lines(group, run)))
     if any(result.status in failures.TRIAGED for result in results):
         say(out, f"To find the causes: {shlex.join(['compilebench', 'triage', str(run.path)])}\n")
-    noted = [(label(result.case, run), note) for result in results for note in result.notes]
-    for name, note in noted:
-        say(out, Text("note", "yellow"), f" {name}: {note}")
+    noted = [(name, note) for name, result in zip(labels, results, strict=True) for note in result.notes]
+    say_each(out, ((Styled("note", "yellow"), f" {name}: {note}") for name, note in noted))
     if noted:
         out.print()
     for part in matrix.side_by_side(run):
-        out.print(part)
+        if isinstance(part, Grid):
+            print_grid(out, part)
+        else:
+            out.print(part)
     for line in _totals(results, run):
         say(out, line)
 
 
-def _print_failures(out: Console, group: list[Result], run: Run) -> None:
+def _failure_lines(group: list[Result], run: Run) -> Iterator[list[str | Styled]]:
     indent = "  " * (len(group) > 1)
     if indent:
-        say(out, styled(group[0].status), f" {len(group)} cases, for the same reason: {group[0].reason}")
+        yield [_styled(group[0].status), f" {len(group)} cases, for the same reason: {group[0].reason}"]
     for result in group:
-        say(out, *([indent] if indent else [styled(result.status), " "]), result.case.id)
+        yield [indent, result.case.id] if indent else [_styled(result.status), " ", result.case.id]
         if not indent or result.reason != group[0].reason:
-            say(out, f"{indent}  reason: {result.reason}")
-        say(out, f"{indent}  log:    {run.log(result.case)}")
-        say(out, f"{indent}  repro:  {repro(result.case, run.manifest)}")
-    out.print()
+            yield [f"{indent}  reason: {result.reason}"]
+        yield [f"{indent}  log:    {run.log(result.case)}"]
+        yield [f"{indent}  repro:  {repro(result.case, run.manifest)}"]
+    yield []
 
 
-def _table(results: list[Result], run: Run, width: int) -> Table:
-    figures = [_figures(result) for result in results]
+def _table(results: list[Result], labels: list[str], run: Run, width: int) -> Grid:
     headings = [ERROR_RATIO, "sensitivity"]
     if not run.manifest.options.settings.accuracy:
-        headings = [ERROR_RATIO, SPEEDUP, *(LATENCIES if width >= WIDE else ()), *COMPILE_TIMES]
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("model", overflow="fold")
-    table.add_column("status", no_wrap=True)
-    for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for result, cells in zip(results, figures, strict=True):
-        name = Text(printable(label(result.case, run)))
-        table.add_row(name, styled(result.status), *(cells.get(heading, "") for heading in headings))
-    return table
+        headings = [ERROR_RATIO, SPEEDUP, *((EAGER, COMPILED) if width >= WIDE else ()), WALL, CPU]
+    columns = [Column("model"), Column("status", folds=False)]
+    columns += [Column(heading, folds=False, is_figure=True) for heading in headings]
+    rows = []
+    for name, result in zip(labels, results, strict=True):
+        cells = _figures(result)
+        figures = [Styled(cells.get(heading, "")) for heading in headings]
+        rows.append([Styled(printable(name)), _styled(result.status), *figures])
+    return Grid(columns, rows)
 
 
 def _figures(result: Result) -> dict[str, str]:
@@ -148,17 +175,14 @@ def _figures(result: Result) -> dict[str, str]:
         speedup = result.timing.speedup
         ratio = f"{speedup.value:.2f}x ±{speedup.uncertainty:4.1%}"
         cells[SPEEDUP] = overhead_text(speedup) if result.is_overhead else ratio
-        cells.update(
-            zip(LATENCIES, (f"{s * 1e3:.4g}" for s in (speedup.eager_s, speedup.compiled_s)), strict=True)
-        )
+        cells[EAGER], cells[COMPILED] = f"{speedup.eager_s * 1e3:.4g}", f"{speedup.compiled_s * 1e3:.4g}"
     if time := result.compile_time:
-        wall = f"{time.wall_s:.1f}{' ' if time.alone else '*'}"
-        cells.update(zip(COMPILE_TIMES, (wall, f"{time.cpu_s:.1f}"), strict=True))
+        cells[WALL], cells[CPU] = f"{time.wall_s:.1f}{' ' if time.alone else '*'}", f"{time.cpu_s:.1f}"
     return cells
 
 
 def _totals(results: list[Result], run: Run) -> list[str]:
-    rows = [row_of_result(result, run.manifest) for result in results]
+    rows = list(map(outline_of_result, results))
     lines = [Summary(rows).tally.replace(NOT_FINISHED, Skip.UNFINISHED)]
     names = matrix.varied_axes(run) or ["backend"]
     by_configuration: defaultdict[str, list[Row]] = defaultdict(list)

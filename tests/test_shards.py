@@ -1,3 +1,4 @@
+import contextlib
 import shlex
 
 import pytest
@@ -161,3 +162,24 @@ def test_shards_merged_are_one_run(tmp_path):
     assert (len(first.cases), first.elsewhere, second.elsewhere) == (2, second.cases, first.cases)
     assert merged.code == 0
     assert {name: row["status"] for name, row in merged.by("name").items()} == statuses
+
+
+def test_only_the_traces_of_the_absorbed_cases_are_copied(tmp_path):
+    source = folder.read(write_run(tmp_path / "source", [result(name) for name in "abc"]))
+    for each in source.results:
+        for side in ("eager", "compiled"):
+            stem = source.traces(each.case)
+            files.write_atomically(stem.with_name(f"{stem.name}.{side}.json"), each.case.name + side)
+    run = folder.read(write_run(tmp_path / "run", [result(name, None) for name in "abc"]))
+    merging.absorb(run, source, source.results[1:2])
+    assert sorted(file.read_text() for file in (run.path / "traces").iterdir()) == ["bcompiled", "beager"]
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "problem"),
+    [("cases/x", "../..", "leads out"), ("x", "/nowhere", "leads out"), ("x", "cases", ""), (".x", "..", "")],
+)
+def test_only_a_link_out_of_a_shard_is_refused(tmp_path, shards, name, target, problem):
+    (shards[0] / name).symlink_to(target)
+    with pytest.raises(UserError, match=problem) if problem else contextlib.nullcontext():
+        call(merge, *shards, "--out", tmp_path / "all")

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -23,12 +23,14 @@ from compilebench.records.environment import Environment
 from compilebench.records.options import Options
 from compilebench.records.result import Cost, Result, Skip
 from compilebench.runs.migration import migrated_result
-from compilebench.system.files import PARTIAL, write_atomically
+from compilebench.system.files import PARTIAL, write_atomically, write_each_atomically
 
 R = TypeVar("R", bound=Record)
 
 FORMAT = 2
 MANIFEST = "run.json"
+CASES, LOGS, TRACES = "cases", "logs", "traces"
+UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_.]+")
 STOPPED = "the sweep was stopped, or is still running. --resume completes it"
 # Pydantic's names for an unknown field, and for an unknown value of a status or another enumeration.
 UNKNOWN_FIELD, UNKNOWN_VALUES = "extra_forbidden", ("enum", "literal_error")
@@ -101,18 +103,22 @@ class Run:
         return matches
 
     def log(self, case: Case) -> Path:
-        return self.path / "logs" / f"{_file_stem(case)}.log"
+        return self.path / LOGS / f"{_file_stem(case)}.log"
 
     def traces(self, case: Case) -> Path:
         """How the names of the case's traces begin."""
-        return self.path / "traces" / _file_stem(case)
+        return self.path / TRACES / _file_stem(case)
 
     def triage(self, case: Case) -> Path:
         return self.path / "triage" / _file_stem(case)
 
     def add(self, result: Result) -> None:
-        write_atomically(_result_path(self.path, result.case), result.model_dump_json(exclude_defaults=True))
-        self.finished[result.case.id] = result
+        self.add_all([result])
+
+    def add_all(self, results: Sequence[Result]) -> None:
+        texts = {_result_name(each.case): each.model_dump_json(exclude_defaults=True) for each in results}
+        write_each_atomically(self.path / CASES, texts)
+        self.finished.update((result.case.id, result) for result in results)
 
 
 def create(path: Path, manifest: Manifest) -> Run:
@@ -126,9 +132,10 @@ def has_run(path: Path) -> bool:
 
 def read(path: Path) -> Run:
     run = Run(path, read_manifest(path), {})
+    cases = str(path / CASES)  # a Path for each file would take as long as reading it
     for case in run.manifest.cases:
         try:
-            run.finished[case.id] = migrated_result(_parse(Result, _result_path(path, case)))
+            run.finished[case.id] = migrated_result(_parse(Result, f"{cases}/{_result_name(case)}"))
         except FileNotFoundError:
             pass
         except DamagedError as error:  # one bad file must not cost the other cases
@@ -146,7 +153,7 @@ def read_manifest(path: Path) -> Manifest:
                 f"{path} has format {found}, and this compilebench reads up to {FORMAT}. Upgrade it."
             )
         return Manifest.model_validate(fields | {"cases": [_case(to_json(case)) for case in fields["cases"]]})
-    return _parse(Manifest, path / MANIFEST)
+    return _parse(Manifest, str(path / MANIFEST))
 
 
 @contextlib.contextmanager
@@ -184,9 +191,10 @@ def _case(text: bytes) -> Case:
     return Case.model_validate_json(text)
 
 
-def _parse(kind: type[R], file: Path) -> R:
+def _parse(kind: type[R], file: str) -> R:
     try:
-        return kind.model_validate_json(file.read_bytes())
+        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
+            return kind.model_validate_json(stream.read())
     except ValidationError as error:
         problems = error.errors()
     damage = [
@@ -203,10 +211,10 @@ def _parse(kind: type[R], file: Path) -> R:
     raise UserError(f"{file} is from a newer compilebench: this one does not know its {what}. Upgrade it.")
 
 
-def _result_path(folder: Path, case: Case) -> Path:
-    return folder / "cases" / f"{_file_stem(case)}.json"
+def _result_name(case: Case) -> str:
+    return f"{_file_stem(case)}.json"
 
 
 def _file_stem(case: Case) -> str:
-    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", case.name.rpartition("/")[2])[:60].strip(".-")
+    readable = UNSAFE_IN_NAME.sub("-", case.name.rpartition("/")[2])[:60].strip(".-")
     return f"{readable}-{hashlib.sha256(case.id.encode()).hexdigest()[:10]}"

@@ -1,8 +1,9 @@
 """Joins run folders into one: the shards of a sweep, or sweeps of different cases."""
 
+import bisect
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def merge(runs: Sequence[Run], out: Path) -> Run:
     """Writes into `out`, which the caller has claimed. The manifest is last, so a cut merge is not a run."""
     merged = Run(out, _manifest(runs), {})
     for run in runs:
-        _copy(run.finished.values(), run, merged)
+        _copy(list(run.finished.values()), run, merged)
     folder.create(out, merged.manifest)
     return merged
 
@@ -62,14 +63,27 @@ def software(environment: Environment) -> Software:
     return Software(versions, environment.torch_source)
 
 
-def _copy(results: Iterable[Result], source: Run, target: Run) -> None:
-    for result in results:
-        log, traces = source.log(result.case), source.traces(result.case)
-        for file in filter(Path.exists, [log, *traces.parent.glob(f"{traces.name}*")]):
-            copy = target.path / file.relative_to(source.path)
-            copy.parent.mkdir(exist_ok=True)
-            shutil.copyfile(file, copy)
-        target.add(result)
+def _copy(results: Sequence[Result], source: Run, target: Run) -> None:
+    """The results are last, so none is ever without its log and its traces."""
+    logs = (source.log(result.case) for result in results) if (source.path / folder.LOGS).exists() else ()
+    traces = _traces(source, results)
+    for file in filter(Path.exists, [*logs, *traces]):
+        copy = target.path.joinpath(*file.parts[-2:])
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(file, copy)
+    target.add_all(results)
+
+
+def _traces(run: Run, results: Sequence[Result]) -> Iterator[Path]:
+    """Lists the folder once, however many results there are."""
+    parent = run.path / folder.TRACES
+    names = sorted(file.name for file in parent.glob("*"))
+    for result in results if names else ():
+        stem = run.traces(result.case).name
+        index = bisect.bisect_left(names, stem)
+        while index < len(names) and names[index].startswith(stem):
+            yield parent / names[index]
+            index += 1
 
 
 def changed_manifest(manifest: Manifest, updates: dict[str, Any]) -> Manifest:

@@ -11,14 +11,22 @@ from compilebench.runs.folder import MANIFEST, Run
 
 def require_contained(folder: Path) -> None:
     """Refuses links out of the folder, through which other files would be written, deleted or copied."""
-    for parent, folders, files in os.walk(folder):
-        for path in (Path(parent, name) for name in folders + files):
-            if path.name.startswith("."):  # no such name is ever written, and submitit leaves such links
-                continue
+    for parent, _, _ in os.walk(folder):
+        with os.scandir(parent) as entries:
+            # No name with a leading dot is ever written, and submitit leaves such links.
+            unusual = [
+                Path(each) for each in entries if not each.name.startswith(".") and not _is_plain(each)
+            ]
+        for path in unusual:
             if not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
                 raise UserError(f"{path} is a link that leads out of the run folder. Remove it.")
             if path.exists() and not path.is_file() and not path.is_dir():
                 raise UserError(f"{path} is neither a file nor a folder. Remove it.")
+
+
+def _is_plain(entry: os.DirEntry[str]) -> bool:
+    """A folder's listing says this, with no call for each file."""
+    return entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False)
 
 
 def require_valid_options(run: Run) -> None:

@@ -3,9 +3,11 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 PARTIAL = ".partial"  # ends the name of a file that is still being written
+FLUSHES_AT_ONCE = 16  # a disk takes little longer over these than over one
 
 
 def digest(content: bytes) -> str:
@@ -13,15 +15,50 @@ def digest(content: bytes) -> str:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(path.name + PARTIAL)
+    write_each_atomically(path.parent, {path.name: text})
+
+
+def write_each_atomically(folder: Path, texts: Mapping[str, str]) -> None:
+    """By file name. No file gets its name until all are on the disk, so they can be flushed together."""
+    if not texts:
+        return
+    folder.mkdir(exist_ok=True)
+    files = [(folder / name, folder / (name + PARTIAL)) for name in texts]
     try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            file.write(text)
-            file.flush()
+        for (path, partial), text in zip(files, texts.values(), strict=True):
+            with _blamed(path):
+                partial.write_bytes(text.encode())
+        _flush_together(files)
+        for path, partial in files:
+            with _blamed(path):
+                partial.replace(path)
+    except OSError:
+        for _, partial in files:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+        raise
+
+
+def _flush_together(files: Sequence[tuple[Path, Path]]) -> None:
+    if len(files) < FLUSHES_AT_ONCE:
+        _flush(files)
+        return
+    from concurrent.futures import ThreadPoolExecutor  # most commands never need it
+
+    with ThreadPoolExecutor(FLUSHES_AT_ONCE) as pool:
+        list(pool.map(_flush, (files[start::FLUSHES_AT_ONCE] for start in range(FLUSHES_AT_ONCE))))
+
+
+def _flush(files: Sequence[tuple[Path, Path]]) -> None:
+    for path, partial in files:
+        with _blamed(path), partial.open("r+b", buffering=0) as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+
+
+@contextlib.contextmanager
+def _blamed(path: Path) -> Iterator[None]:
+    """An error names the file that was asked for, and not the partial one."""
+    try:
+        yield
     except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from None

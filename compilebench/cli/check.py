@@ -6,6 +6,7 @@ import click
 
 from compilebench.cli.exit_codes import Exit
 from compilebench.errors import UserError
+from compilebench.runs import collector
 
 
 @click.command()
@@ -20,6 +21,7 @@ from compilebench.errors import UserError
 )
 @click.option("--update", is_flag=True, help="Make the file expect these results. Creates it if need be.")
 @click.option("--prune", is_flag=True, help="With --update: drop every row that these results do not cover.")
+@collector.paused()
 def check(source: Path, path: Path, update: bool, prune: bool) -> Exit:
     """Check a run, or an accuracy CSV, against an expected file.
 

@@ -7,6 +7,7 @@ import click
 
 from compilebench.cli.exit_codes import Exit
 from compilebench.errors import UserError
+from compilebench.runs import collector
 
 
 def _percent(text: str) -> float:
@@ -31,6 +32,7 @@ def _percent(text: str) -> float:
     metavar="PERCENT",
     help="How much slower the machine itself may be in one run than in the other. Default: 100.",
 )
+@collector.paused()
 def compare(old: Path, new: Path, **given: Any) -> Exit:
     """Say what changed between two runs, or two performance CSVs.
 

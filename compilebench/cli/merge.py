@@ -5,11 +5,13 @@ from pathlib import Path
 import click
 
 from compilebench.cli.exit_codes import Exit
+from compilebench.runs import collector
 
 
 @click.command()
 @click.argument("paths", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="A new folder.")
+@collector.paused()
 def merge(paths: tuple[Path, ...], out: Path) -> Exit:
     """Join the shards of a sweep, or sweeps of different cases, into one run."""
     from compilebench.runs import folder, merging, vetting

@@ -1,10 +1,10 @@
 """compilebench report"""
 
-import gc
 from pathlib import Path
 
 import click
 
+from compilebench.runs import collector
 from compilebench.text import printable
 
 
@@ -17,6 +17,7 @@ from compilebench.text import printable
     metavar="FILE",
     help="Its extension picks the format: .html, .md, .xml (JUnit) or .json (PyTorch's benchmark database).",
 )
+@collector.paused()
 def report(paths: tuple[Path, ...], out: Path) -> None:
     """Write a report on a run.
 
@@ -24,9 +25,6 @@ def report(paths: tuple[Path, ...], out: Path) -> None:
     """
     from compilebench.views.report import write_report
 
-    # A year of rows holds no cycles, and searching it for them would take a tenth of the time.
-    gc.disable()
-    click.get_current_context().call_on_close(gc.enable)
     history = write_report(paths, out)
     for warning in history.warnings:
         click.echo(printable(f"Warning: {warning}"), err=True)

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import click
 
+from compilebench.runs import collector
+
 
 @click.command()
 @click.argument("path", metavar="RUN", type=click.Path(path_type=Path))
 @click.argument("case", required=False)
+@collector.paused()
 def show(path: Path, case: str | None) -> None:
     """Show a run, or all that is known of one case.
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from compilebench.errors import UserError
 from compilebench.system import disk
 
-TOOLCHAINS, MARKERS = "toolchains", "allowed"
-OURS = re.compile(rf"{TOOLCHAINS}|{MARKERS}|[0-9a-f]{{12}}")  # the last is a torch installation's cache
+TOOLCHAINS, MARKERS, COSTS = "toolchains", "allowed", "costs"
+OURS = re.compile(rf"{TOOLCHAINS}|{MARKERS}|{COSTS}|[0-9a-f]{{12}}")  # the last is a torch's own cache
 OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 

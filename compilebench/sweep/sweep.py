@@ -10,6 +10,7 @@ from compilebench.runs.spreadsheets import export
 from compilebench.sweep import manifests
 from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.kept_cache import kept_cache
+from compilebench.sweep.learned_costs import LearnedCosts
 from compilebench.sweep.progress import SweepProgress
 from compilebench.sweep.request import Request
 from compilebench.sweep.session import start_up
@@ -30,7 +31,8 @@ def sweep(request: Request, out: Path, resume: bool, progress: SweepProgress) ->
             todo, elsewhere = session.plan()
             if run:
                 run, todo = manifests.resumed(run, session, todo, on_cluster=False)
-            runnable = [item for item in todo if not item.skip]
+            costs = LearnedCosts(request, session.environment)
+            runnable = costs.applied([item for item in todo if not item.skip])
             cache = kept_cache(session.environment) if is_kept else None
             session.prepare(runnable)
             run = run or manifests.new_run(out, session, todo, elsewhere)
@@ -41,6 +43,7 @@ def sweep(request: Request, out: Path, resume: bool, progress: SweepProgress) ->
                 _follow(supervisor, run, progress, settings.max_failures)
             finally:
                 export(run)
+                costs.learn(run.finished.values())
             # A user's backend may have had the toolchain prepared after the manifest was written.
             run = manifests.amended(run, toolchain=run.manifest.toolchain or session.toolchain)
             return run, supervisor.own_fault

@@ -99,7 +99,7 @@ def test_an_accelerators_warm_up_leaves_out_the_cpus_toolchain(tmp_path, monkeyp
     monkeypatch.setattr(toolchain, "self_test", mock.Mock(misbehaving=lambda _: frozenset()))
     monkeypatch.setattr(toolchain.tempfile, "tempdir", str(tmp_path))
     assert toolchain.warm_up(protocol.WarmUp("meta", tmp_path)) == frozenset()
-    internals.preparing_toolchain.assert_not_called()
+    internals.prepare_toolchain.assert_not_called()
 
 
 def test_only_a_probe_that_succeeded_is_not_repeated(tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from compilebench.records.suite import Entry, Suite
 # The files that a `Probe` writes for a script.
 SCRIPT, TENSORS, MODEL_COPY = "repro.py", "tensors.bin", "model.py"
 COMPILER_TRACE = ".compiler.log"  # ends the name of the compiler's trace
+COMPILER_CPU = "CPU seconds in the compiler: "  # in a case's log, before the figure. tools/race reads it
 
 # Tasks: each runs in a process of its own, forked from the server.
 
@@ -58,6 +59,13 @@ class WarmUp:
 
     device: str
     toolchain: Path | None  # where Inductor's is prepared, if a backend uses it
+
+
+@dataclass(frozen=True)
+class BuildHeader:
+    """Precompile Inductor's C++ header, while the server imports and warms up. Answered with None."""
+
+    toolchain: Path
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ class Measure:
     device_lock: Path | None = None  # in a timed run, the same for all the cases on one accelerator
 
 
-Task = EnvironmentQuery | WarmUp | TryUnityBuild | Measure
+Task = EnvironmentQuery | BuildHeader | WarmUp | TryUnityBuild | Measure
 
 # Requests that the server handles itself. It also takes `WarmUp`, for the CPU.
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from compilebench.errors import UserError
 from compilebench.records.environment import Environment
+from compilebench.records.protocol import ImportFailedError
 from compilebench.sweep.cache_home import TOOLCHAINS, cache_home
 from compilebench.sweep.kept_cache import installation, revision
 from compilebench.system.files import digest
@@ -36,8 +37,8 @@ def kept_toolchain(environment: Environment, folder: Path) -> Iterator[Path | No
         _restore(kept, folder)
     try:
         yield kept and kept / UNITY_PASSED
-    except (UserError, OSError):
-        if kept:  # it may be whole and yet no longer suit the machine
+    except (UserError, OSError) as error:
+        if kept and not isinstance(error, ImportFailedError):  # it may no longer suit the machine
             _drop(kept)
         raise
     if kept:

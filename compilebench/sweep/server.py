@@ -71,6 +71,16 @@ class ForkServer:
         finally:
             self.end(pid)
 
+    @contextlib.contextmanager
+    def meanwhile(self, task: protocol.BuildHeader) -> Iterator[None]:
+        """Run a task beside the body, and then wait for it. Nothing may depend on its success."""
+        pid, connection = self.fork(task, self.scratch / "header.log")
+        try:
+            yield
+            connection.poll(SETUP_TIMEOUT_S)
+        finally:
+            self.end(pid)
+
     def cpu_seconds(self) -> float:
         """Of the server and its finished children."""
         return sum(self._process.cpu_times()[:4])

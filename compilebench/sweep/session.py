@@ -116,11 +116,10 @@ class Session:
         used = {item.case.suite for item in todo}
         loaders = {item.entry.loader for item in todo if item.entry.loader and not item.case.source_dir}
         suites = tuple(suite for suite in self.request.suites if suite.name in used)
-        self.server.ask(protocol.Import(suites, tuple(sorted(loaders))))
-        self.imports_s = time.monotonic() - self._began
-        self.warm_up({item.case.device for item in todo if self.report.uses_inductor.get(item.case.backend)})
+        devices = {item.case.device for item in todo if self.report.uses_inductor.get(item.case.backend)}
+        self.warm_up(devices, protocol.Import(suites, tuple(sorted(loaders))))
 
-    def warm_up(self, devices: set[str]) -> None:
+    def warm_up(self, devices: set[str], imports: protocol.Import | None = None) -> None:
         """`devices` are those that Inductor compiles for. It starts from what an earlier sweep prepared."""
         server, known_broken, toolchain = self.server, self.broken, self.server.scratch / "toolchain"
         if devices:
@@ -130,7 +129,14 @@ class Session:
         with (
             kept_toolchain(self.environment, toolchain) if is_first else contextlib.nullcontext() as passed,
             disk.suspected(disk.temporary(disk.FOR_TOOLCHAIN)),
+            server.meanwhile(protocol.BuildHeader(toolchain))
+            if "cpu" in devices
+            else contextlib.nullcontext(),
         ):
+            if imports:
+                server.ask(imports)
+                self.imports_s = time.monotonic() - self._began
+                wall = time.monotonic()
             for device in sorted(devices) or ["cpu"]:
                 task = protocol.WarmUp(device, toolchain if devices else None)
                 # In the server itself if it can be, so that every case inherits what it sets up. Any compile

@@ -1,5 +1,6 @@
 """What a process that the server has forked does with its task."""
 
+import contextlib
 import faulthandler
 import importlib
 import signal
@@ -37,6 +38,10 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
     sys.path.append(str(Path.cwd()))  # for package.module:name, but last, so that it shadows no library
     if isinstance(task, protocol.Measure):
         _measure(task, supervisor)
+    elif isinstance(task, protocol.BuildHeader):
+        with contextlib.suppress(Exception):  # the warm-up builds what is missing, and reports any fault
+            internals.build_header(task.toolchain)
+        supervisor.send(None)
     elif isinstance(task, protocol.TryUnityBuild):
         supervisor.send(unity_probe.objection(task.passed))
     else:

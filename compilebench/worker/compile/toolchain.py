@@ -81,7 +81,7 @@ def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> 
         with contextlib.ExitStack() as stack:
             try:
                 if device == "cpu":  # an accelerator's kernels need neither the probes nor the header
-                    stack.enter_context(internals.preparing_toolchain(toolchain))
+                    internals.prepare_toolchain(toolchain)
             except (AttributeError, ImportError, TypeError):
                 broken |= {Hook.TOOLCHAIN}
             # Never from a kept cache, which would hide a compiler that has broken since.

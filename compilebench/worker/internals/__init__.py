@@ -19,8 +19,6 @@ import torch._inductor.config
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from compilebench.system import machine
-
 __all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only"]
 
 LIBRARY_PATH = torch._C.__file__
@@ -208,9 +206,18 @@ def keep_headers_in(cache: Path) -> None:
     codecache._HEADER_LOCK_DIR = str(cache / "precompiled_headers" / "locks")
 
 
-@contextlib.contextmanager
-def preparing_toolchain(cache: Path) -> Iterator[None]:
-    """Run the instruction-set probes side by side, and start on the header that the body's compile needs."""
+def build_header(cache: Path) -> None:
+    """It assumes that the instruction-set probes will succeed. A header for a wrong guess is never used."""
+    from torch._inductor import codecache, cpu_vec_isa
+
+    keep_headers_in(cache)
+    use_cache(cache)
+    with mock.patch.object(cpu_vec_isa.VecISA, "check_build", return_value=True):
+        codecache.CppPythonBindingsCodeCache.load_pybinding_async([], "")  # which builds nothing else
+
+
+def prepare_toolchain(cache: Path) -> None:
+    """Run the instruction-set probes side by side."""
     from torch._inductor import codecache, cpu_vec_isa
 
     use_cache(cache)
@@ -219,19 +226,8 @@ def preparing_toolchain(cache: Path) -> Iterator[None]:
     candidates = [isa for isa in cpu_vec_isa.supported_vec_isa_list if flags.issuperset(str(isa).split())]
     # Each probe imports this, and threads must not race to do so.
     importlib.import_module("torch.utils.cpp_extension")
-    helper = os.fork() if machine.fork_is_safe() else None
-    if helper == 0:
-        # Assume that the probes will succeed, and start on the header. A wrong guess is never used.
-        try:
-            mock.patch.object(cpu_vec_isa.VecISA, "check_build", return_value=True).start()
-            codecache.CppPythonBindingsCodeCache.load_pybinding_async([], "")  # which builds nothing else
-        finally:
-            os._exit(0)
     with ThreadPoolExecutor() as pool:
         probes = pool.map(bool, candidates)
         importlib.import_module("torch._inductor.compile_fx")
         codecache.torch_key()
         list(probes)
-    yield
-    if helper:
-        os.waitpid(helper, 0)

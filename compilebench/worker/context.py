@@ -41,5 +41,8 @@ class WorkerContext:
     def note_short_of_device_memory(self) -> None:
         """A supervisor then runs the case again alone, if it has shared its accelerator."""
 
+    def note_compiler_cpu(self, seconds: float) -> None:
+        """Of all the case's compiles, with whatever builds were used."""
+
     def log(self, error: BaseException) -> None:
         logging.getLogger("compilebench").info("the case raised", exc_info=error)

@@ -77,8 +77,15 @@ class SupervisedContext(WorkerContext):
         if self._device_lock:
             self._device_lock.take_turn(uses_device=entered not in OFF_THE_DEVICE)
         super().enter(phase)
-        print(f"[compilebench {self._clock() - self._started:7.2f} s] {phase}", file=sys.stderr)
+        self._say(phase)
         self.send(entered)
+
+    def note_compiler_cpu(self, seconds: float) -> None:
+        self._say(f"{protocol.COMPILER_CPU}{seconds:.1f}")
+
+    def _say(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # the log's own disk may be full
+            print(f"[compilebench {self._clock() - self._started:7.2f} s] {text}", file=sys.stderr)
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:

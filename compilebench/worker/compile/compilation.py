@@ -184,6 +184,11 @@ class Compilation:
         )
 
     @property
+    def cpu_s(self) -> float:
+        """In the compiler so far."""
+        return float(sum(cpu for _, cpu in self._spent.values()))
+
+    @property
     def recompiles(self) -> int:
         return sum(call.compiled for call in self._calls[1:])
 

@@ -82,3 +82,24 @@ def test_each_operator_of_a_training_step_is_charged_to_one_module(checkpointed,
     branches = {"branches": 6 * forward, "branches.0": 3 * forward, "branches.1": 3 * forward}
     assert work.by_module == {**branches, "head": (3 + checkpointed) * 2 * forward}
     assert work.flops == work.by_module["branches"] + work.by_module["head"]
+
+
+@pytest.mark.parametrize("mode", ["inference", "training"])
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.GELU])
+def test_the_count_needs_no_run_of_its_own(mode, activation, monkeypatch):
+    model = nn.Sequential(nn.Conv2d(4, 4, 3, groups=4), activation(), nn.Conv2d(4, 6, 1), nn.Linear(4, 5))
+    images = torch.randn(2, 4, 6, 6)
+    separate = count(model, images, mode=mode)
+    monkeypatch.setattr(Runner, "step_under", None)
+    assert result_of(Workload.of(model, [images]), mode=mode).work == separate
+
+
+def test_counting_leaves_the_reference_on_the_branch_that_was_taken(x):
+    weight = torch.randn(8, 8)
+
+    def model(x):
+        return torch.cond(x.abs().sum() < 0, lambda x: x @ weight, lambda x: 1.001 * x @ weight, (x,))
+
+    result = result_of(Workload.of(model, [x]))
+    assert (result.status, result.reference, result.work.flops) == ("pass", "float64", 2 * 4 * 8 * 8)
+    assert result.sensitivity < 1e-4

@@ -6,7 +6,7 @@ from cases import result_of
 from torch import nn
 
 from compilebench import check
-from compilebench.worker.check import arithmetic
+from compilebench.worker.check import arithmetic, wide_kernels
 from compilebench.worker.check.policy import POLICY
 from compilebench.worker.context import WorkerContext
 from compilebench.worker.shared_files import KeptFiles, SharedFiles
@@ -153,7 +153,7 @@ def test_grouped_products_have_a_float64_reference(shapes):
 
 
 def test_a_large_convolution_is_split_without_changing_it(monkeypatch):
-    monkeypatch.setattr(arithmetic, "LARGEST_UNFOLDED", 500)
+    monkeypatch.setattr(wide_kernels, "LARGEST_UNFOLDED", 500)
     layer, images = nn.Conv2d(5, 4, 3, stride=2, padding=1).double(), torch.randn(3, 5, 9, 9).double()
     with arithmetic.Wider(torch.float64, torch.float32):
         split = layer(images)

@@ -94,10 +94,15 @@ def test_a_scaled_gradient_stands_out_from_noise_of_its_own_size():
 )
 def test_the_reference_convolution_is_torchs(kernel, stride, padding, dilation, groups):
     layer = torch.nn.Conv2d(4, 4, kernel, stride, padding, dilation, groups).double()
-    images = noise(0, (5, 4, 9, 11))
+    images = noise(0, (5, 4, 9, 11)).requires_grad_()
+
+    def step():
+        output = layer(images)
+        return output, torch.autograd.grad(output, [images, *layer.parameters()], output.detach().cos())
+
     with Wider(torch.float64, torch.float32).as_default():
-        ours = layer(images)
-    torch.testing.assert_close(ours, layer(images), rtol=1e-12, atol=1e-12)
+        ours = step()
+    torch.testing.assert_close(ours, step(), rtol=1e-12, atol=1e-12)
 
 
 def test_a_gradient_that_is_truly_zero_may_be_noisier_but_not_wrong():

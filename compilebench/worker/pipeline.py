@@ -93,8 +93,9 @@ def run_case(
         result.dtype = case.dtype if calls.autocast_dtype(case) else str(runner.dtype).removeprefix("torch.")
 
         context.enter("computing the reference")
-        tally = flops.Tally() if options.flops and Hook.FLOPS not in context.broken else None
-        watch = tally.watching if tally and not case.training else contextlib.nullcontext
+        is_counted = options.flops and Hook.FLOPS not in context.broken
+        tally = flops.Tally(passes=1 + runner.differentiates) if is_counted else None
+        watch = tally.watching if tally else contextlib.nullcontext
         start = Evidence(runner, eager, Tolerances(runner.policy), context.fits, context.references, watch)
         start = replace(start, notes=notes, on_shortage=context.note_short_of_device_memory)
         evidence, _ = check(replace(start, float64_s=_float64_seconds(runner, context)), compiled=[])
@@ -115,6 +116,7 @@ def run_case(
         result.eager_rng = eager.drew_random_numbers and bool(case.ddp)  # ranks compile only once
         result.note(*_notes_before_compiling(case, eager))
         stack.enter_context(compilation.begun(result.eager_rng))
+        stack.callback(lambda: context.note_compiler_cpu(compilation.cpu_s))
         context.start_compiling(result.ended(Status.CRASH))
         compiled, *_, generators = runner.run(eager, RunOptions(), compilation, contextlib.nullcontext)
 

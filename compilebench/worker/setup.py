@@ -19,7 +19,7 @@ from compilebench.worker.perf import allocator
 from compilebench.worker.shared_files import SharedFiles
 from compilebench.worker.state.workload import Workload
 
-YOUNG_OBJECTS = 100_000
+YOUNG_OBJECTS = 1_000_000
 
 
 def take_card(task: protocol.Measure) -> protocol.Measure:

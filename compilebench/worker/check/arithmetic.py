@@ -1,7 +1,6 @@
 """Other ways to run a model's arithmetic: in more precision, and with slightly wrong operands."""
 
 import contextlib
-import itertools
 import math
 import re
 import weakref
@@ -13,6 +12,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from compilebench.worker.check import wide_kernels
 from compilebench.worker.check.policy import HALF, Policy
 from compilebench.worker.internals import (
     GROUPED_PRODUCT,
@@ -25,8 +25,6 @@ from compilebench.worker.state.tensors import is_plain
 from compilebench.worker.tf32 import CONVOLUTION, MATMUL
 
 FLOATS = (*HALF, torch.float32, torch.float64)
-CONVOLUTION_CHUNK = 2  # images at a time: torch's float64 convolution unfolds its whole batch at once
-LARGEST_UNFOLDED = 2**25  # elements. Beyond it, the channels are taken in halves
 JITTER_PERIOD = 65521  # elements. A prime, so that it lines up with no dimension
 
 # Operators whose last bits depend on the implementation: sums in any guise, and transcendental functions.
@@ -93,8 +91,12 @@ class Wider(Arithmetic):
         args = [value if key in written else self._widen(value) for key, value in enumerate(args)]
         kwargs = {key: value if key in written else self._widen(value) for key, value in kwargs.items()}
         if name == GROUPED_PRODUCT and args[0].dtype == torch.float64:
-            return _multiply_groups(*args, **kwargs)
-        return _convolve(*args) if name == "convolution" and args[0].is_cpu else func(*args, **kwargs)
+            return wide_kernels.multiply_groups(*args, **kwargs)
+        if name == "convolution" and args[0].is_cpu:
+            return wide_kernels.convolve(*args)
+        if name == "convolution_backward" and args[0].is_cpu:
+            return wide_kernels.convolve_backward(*args)
+        return func(*args, **kwargs)
 
     def _widen(self, value: Any) -> Any:
         if isinstance(value, torch.dtype):
@@ -118,46 +120,6 @@ class Wider(Arithmetic):
         if 0 in written_arguments(func):
             return args[0].copy_(drawn)
         return tree_map_only(torch.Tensor, self._widen, drawn)
-
-
-def _convolve(
-    images: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *layout: Any
-) -> torch.Tensor:
-    """aten.convolution, without the two weak points of the CPU's float64 kernel."""
-    stride, padding, dilation, transposed, _, groups = layout
-    if images.dim() == 4 and not transposed and 1 < groups == len(weight) == images.shape[1]:
-        # Depthwise, which torch would run a channel at a time. A tap at a time is several times quicker.
-        windows = torch.nn.functional.pad(images, [padding[-1]] * 2 + [padding[0]] * 2)
-        for dim, at in ((2, 0), (3, -1)):
-            windows = windows.unfold(dim, (weight.shape[dim] - 1) * dilation[at] + 1, stride[at])
-        windows = windows[..., :: dilation[0], :: dilation[-1]]
-        total = torch.zeros_like(windows[..., 0, 0])
-        for row, column in itertools.product(*map(range, weight.shape[2:])):
-            total.addcmul_(windows[..., row, column], weight[:, :, row, column, None])
-        return total if bias is None else total.add_(bias[:, None, None])
-    unfolded = images[:CONVOLUTION_CHUNK].numel() * weight[0, 0].numel() // math.prod(stride)
-    if groups == 1 and not transposed and images.shape[1] > 1 and unfolded > LARGEST_UNFOLDED:
-        (first, second), (upper, lower) = images.tensor_split(2, 1), weight.tensor_split(2, 1)
-        return _convolve(first, upper, bias, *layout).add_(_convolve(second, lower, None, *layout))
-    parts = [torch.convolution(part, weight, bias, *layout) for part in images.split(CONVOLUTION_CHUNK)]
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
-
-
-def _multiply_groups(
-    left: torch.Tensor, right: torch.Tensor, offs: torch.Tensor | None = None, *_: Any, **__: Any
-) -> torch.Tensor:
-    """The grouped product of a mixture of experts, for which torch has no float64 kernel."""
-    if offs is None:
-        return left @ right
-    groups = [slice(*ends) for ends in itertools.pairwise([0, *offs.tolist()])]
-    if left.dim() == right.dim():
-        return torch.stack([left[:, group] @ right[group] for group in groups])
-    if left.dim() == 3:
-        return _multiply_groups(right.mT, left.mT, offs).mT
-    product = left.new_zeros(len(left), right.shape[-1])
-    for group, weight in zip(groups, right, strict=True):
-        product[group] = left[group] @ weight
-    return product
 
 
 class JitterOptions(NamedTuple):
@@ -234,8 +196,15 @@ class Jitter(Arithmetic):
         start = int(torch.randint(JITTER_PERIOD, (), generator=self._generator, device="cpu"))
         count = tensor.numel()
         moves = self._moves[start : start + min(count, JITTER_PERIOD)].to(tensor.device, tensor.dtype)
-        factors = (moves * reach + 1).repeat(math.ceil(count / JITTER_PERIOD))
-        return tensor * factors[:count].view(tensor.shape)
+        factors = moves * reach + 1
+        if count <= JITTER_PERIOD or not (is_plain(tensor) and tensor.is_contiguous()):
+            return tensor * factors.repeat(math.ceil(count / JITTER_PERIOD))[:count].view(tensor.shape)
+        # The same products, without first writing out a factor for every element.
+        moved, whole = torch.empty_like(tensor), count - count % JITTER_PERIOD
+        source, target = tensor.detach().view(-1), moved.view(-1)
+        torch.mul(source[:whole].view(-1, JITTER_PERIOD), factors, out=target[:whole].view(-1, JITTER_PERIOD))
+        torch.mul(source[whole:], factors[: count - whole], out=target[whole:])
+        return moved
 
 
 class Rounding(NamedTuple):

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from compilebench.records.result import Mismatch
+from compilebench.worker.check.distance import all_finite
 from compilebench.worker.check.mantissa import has_lost_bits
 from compilebench.worker.check.policy import HALF
-from compilebench.worker.check.tolerance import Deviation, all_finite
+from compilebench.worker.check.tolerance import Deviation
 from compilebench.worker.check.tolerances import Tolerances
 from compilebench.worker.check.trace import EagerRun, Place
 from compilebench.worker.state.snapshot import Key, Role, Snapshot

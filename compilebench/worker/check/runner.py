@@ -28,6 +28,7 @@ from compilebench.worker.check.arithmetic import (
 )
 from compilebench.worker.check.calls import Addition
 from compilebench.worker.check.draws import RowMajorDraws
+from compilebench.worker.check.offsets import observe_offsets
 from compilebench.worker.check.policy import POLICY, Policy
 from compilebench.worker.check.trace import EagerRun, Step, Trace
 from compilebench.worker.compile.compilation import Compilation
@@ -40,7 +41,7 @@ from compilebench.worker.state.tensors import Copier, storage_bytes
 from compilebench.worker.state.walk import tensors_in
 from compilebench.worker.state.workload import Call, Workload
 
-LARGE_WEIGHTS = 2e8  # bytes, beyond which the heap is trimmed between runs
+LARGE_WEIGHTS = 2e8  # bytes, with their gradients, beyond which the heap is trimmed around a reference
 
 Context = Callable[[], AbstractContextManager[Any]]
 
@@ -90,6 +91,9 @@ class Contexts(NamedTuple):
     forward: tuple[Context, ...] = ()
     backward: tuple[Context, ...] = ()
     compiled: bool = False
+
+    def with_innermost(self, context: Context) -> "Contexts":
+        return Contexts((*self.forward, context), (*self.backward, context), self.compiled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +164,7 @@ class Runner:
         compilation: Compilation | None = None,
         watch: Context = nullcontext,
     ) -> Trace:
-        """Any run after the first. `watch` is put around each forward pass."""
+        """Any run after the first. `watch` is put around each pass of the first call."""
         return self.run(eager, options, compilation, watch).trace
 
     def changed(self, trace: Trace, step: Step | None) -> list[set[Key]]:
@@ -182,16 +186,12 @@ class Runner:
     ) -> Recording:
         # A run with other arithmetic only shows how noisy eager's results are, so it records only those.
         only = eager.changed if eager and options.changes_arithmetic else None
-        contexts, step, has_kinks = (
-            self._contexts(options, compilation, watch),
-            eager.step if eager else None,
-            False,
-        )
+        contexts, step, has_kinks = self._contexts(options, compilation), eager.step if eager else None, False
         before, trace = self._before, Trace()
         held: dict[Key, tuple[object, Snapshot]] = {}
-        if self.weight_bytes > LARGE_WEIGHTS:
-            allocator.release()
+        is_large = options.widened_to and self.weight_bytes * (4 if step else 1) > LARGE_WEIGHTS
         with (
+            allocator.trimmed() if is_large else nullcontext(),
             self.stance(contexts.compiled) as backends,
             self.open(_copier(options), contexts.compiled) as workload,
         ):
@@ -202,8 +202,9 @@ class Runner:
             rng = devices.rng_state()
             for index, call in enumerate(workload.calls[: options.calls]):
                 wanted = only[index] if only else None
+                around = contexts if index else contexts.with_innermost(watch)
                 with training.accumulated_gradients(workload.model if self.has_own_backward else None) as own:
-                    outputs, observation = self.forward_and_backward(function, call, index, contexts, wanted)
+                    outputs, observation = self.forward_and_backward(function, call, index, around, wanted)
                 state = snapshot.find_state(workload.model)
                 reachable = {**snapshot.find_inputs(call), **state}
                 observation |= observe(
@@ -220,13 +221,11 @@ class Runner:
                     )
                 elif self.case.training:
                     has_kinks |= not eager and not index and training.has_kinks(outputs)
-                    leaves = training.trainable(reachable)
-                    observation |= observe(training.gradients(leaves))
+                    keep = partial(observe_offsets, eager.trace[index]) if eager and only else observe
                     if not index:
-                        step, stepped = training.take_step(state, step, self.policy.step_size)
+                        step, stepped = training.take_step(state, step, self.policy.step_size, keep)
                         observation |= stepped
-                    for leaf in leaves.values():
-                        leaf.grad = None
+                    observation |= training.take_gradients(training.trainable(reachable), keep)
                 trace.append(observation)
             generators = devices.rng_state()
             return Recording(trace, step, has_kinks, generators != rng, frozenset(backends), generators)
@@ -281,7 +280,7 @@ class Runner:
 
     def step_under(self, mode: AbstractContextManager[Any]) -> None:
         """Make the first call eagerly in this process alone, and record nothing."""
-        contexts = self._contexts(PLAIN, None, nullcontext)
+        contexts = self._contexts(PLAIN, None)
         with self.stance(compiled=False), self.open(Copier(), compiled=False) as workload, mode:
             Runner.forward_and_backward(self, workload.model, workload.calls[0], 0, contexts, set())
 
@@ -324,12 +323,12 @@ class Runner:
             for call in self.in_order(self.workload.calls)
         ]
 
-    def _contexts(self, options: RunOptions, compilation: Compilation | None, watch: Context) -> Contexts:
-        forward, backward, compiled = self._arithmetic(options, compilation, watch)
+    def _contexts(self, options: RunOptions, compilation: Compilation | None) -> Contexts:
+        forward, backward, compiled = self._arithmetic(options, compilation)
         draws = (RowMajorDraws,) * self.draws_row_major
         return Contexts((*draws, *forward), (*draws, *backward), compiled)
 
-    def _arithmetic(self, options: RunOptions, compilation: Compilation | None, watch: Context) -> Contexts:
+    def _arithmetic(self, options: RunOptions, compilation: Compilation | None) -> Contexts:
         def autocast() -> AbstractContextManager[Any]:
             return calls.autocasting(self.case)
 
@@ -338,7 +337,7 @@ class Runner:
             return Contexts(forward, (compilation.metered, compilation.backward), compiled=True)
         if options.widened_to:
             wider = Wider(options.widened_to, self.dtype).as_default
-            return Contexts((wider, watch), (wider,))
+            return Contexts((wider,), (wider,))
         if options.jitter:
             jitter = Jitter(options.jitter, self.policy)
             return Contexts((autocast, lambda: jitter))

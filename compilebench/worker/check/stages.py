@@ -40,7 +40,7 @@ class Evidence:
     tolerances: Tolerances
     fits: Fits
     references: SharedFiles
-    watch: Context = nullcontext  # around the forward pass of the first call's reference
+    watch: Context = nullcontext  # around each pass of the reference's first call
     reference: str = EAGER
     notes: tuple[str, ...] = ()
     stages: tuple[str, ...] = ()  # that have been gathered
@@ -157,7 +157,7 @@ def _with_reference(evidence: Evidence, dtype: torch.dtype, calls: int | None = 
     ways += [True] * (not eager.step and evidence.fits(2 * runner.weight_bytes, growth))
     for lazily in ways:
         options = RunOptions(calls=calls, widened_to=dtype, widens_lazily=lazily)
-        record = partial(runner.record, eager, options, watch=evidence.watch if calls else nullcontext)
+        record = partial(runner.record, eager, options, watch=evidence.watch)
         try:
             reference = evidence.once(f"{dtype} {calls} {lazily}", record)
             break

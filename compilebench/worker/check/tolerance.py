@@ -2,25 +2,29 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from compilebench.worker import devices
+from compilebench.worker.check.distance import (
+    MEDIAN,
+    RMS,
+    SCALING,
+    WORST,
+    Band,
+    Distance,
+    Terms,
+    all_finite,
+    distance,
+    largest,
+    pieces,
+    size,
+)
 from compilebench.worker.check.policy import Policy
 
-# A distance has a row for each band of magnitudes, and in each row four measures of one difference: its root
-# mean square, its worst and median elements, and the part of it that merely scales the reference.
-Distance = NDArray[np.float64]
-RMS, WORST, MEDIAN, SCALING = range(4)
-Band = torch.Tensor | None  # a mask of the elements, or None for all of them
-
-MEDIAN_SAMPLE = 4096
-CHUNK = 2**18  # elements, so that temporaries stay in the processor's cache
-EXPONENTS = 1100  # beyond those of any float64, either way
+EXPONENTS = 2**11  # that a float64 can have
 
 
 class Deviation(NamedTuple):
@@ -37,7 +41,7 @@ class Deviation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tolerance:
-    reference: torch.Tensor
+    reference: tuple[torch.Tensor, ...]  # its values, or else eager's and an offset from them
     bands: tuple[Band, ...]
     is_finite: bool  # eager has no NaN or infinity
     is_gradient: bool
@@ -59,57 +63,60 @@ class Tolerance:
         is_gradient: bool,
         policy: Policy,
         device: str = "cpu",
+        is_offset: bool = False,
     ) -> "Tolerance":
-        """`floor` is the relative error that is allowed even where eager has none."""
+        """`floor` is the relative error that is allowed even where eager has none.
+
+        With `is_offset`, `reference` is what must be added to a finite gradient of eager's to give it.
+        """
         limits = torch.finfo(eager.dtype)
         reference = eager if reference is None else reference
-        if reference.numel() and not _largest(reference) <= limits.max:
+        if not is_offset and reference.numel() and not largest(reference) <= limits.max:
             # The widest type's "lowest number" in a mask stands for this type's.
             reference = torch.where(reference.isfinite(), reference.clamp(limits.min, limits.max), eager)
 
         def examine(
             ours: torch.Tensor, truth: torch.Tensor
         ) -> tuple[tuple[Band, ...], bool, Distance, Distance]:
+            if is_offset:
+                whole = distance(lambda base, offset: (base + offset,) * 2, [ours, truth])
+                return (None,), True, whole, distance(lambda base, off: (off, base + off), [ours, truth])
             finite = None if all_finite(ours) else ours.isfinite()
             bands = (finite,) if is_gradient else _bands(ours, truth, finite, policy)
-            size = _distance(truth, truth, bands)
-            error = (
-                np.zeros_like(size) if reference is eager else _distance(_minus(ours, truth), truth, bands)
-            )
-            return tuple(band if band is None else band.cpu() for band in bands), finite is None, size, error
+            whole = size(truth, bands)
+            error = np.zeros_like(whole) if reference is eager else distance(_error, [ours, truth], bands)
+            return tuple(band if band is None else band.cpu() for band in bands), finite is None, whole, error
 
-        bands, is_finite, size, error = devices.computed(device, examine, eager, reference)
-        least = floor * size[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * limits.eps
+        bands, is_finite, whole, error = devices.computed(device, examine, eager, reference)
+        least = floor * whole[:, [RMS, WORST, RMS, RMS]] + limits.smallest_normal * limits.eps
+        kept = (eager, reference) if is_offset else (reference,)
         unwidened = cls(
-            reference, bands, is_finite, is_gradient, size, least, error, np.zeros_like(size), policy, device
+            kept, bands, is_finite, is_gradient, whole, least, error, np.zeros_like(whole), policy, device
         )
         return unwidened.widened(error)
 
     def measure(self, difference: torch.Tensor) -> Distance:
-        return devices.computed(self.device, partial(_distance, bands=self.bands), difference, self.reference)
+        return self._distance(_as_given, difference)
 
     def widened(self, sample: Distance) -> "Tolerance":
         """Allow for one more sample of what a right answer may be off by."""
         noise, policy = np.nan_to_num(sample, nan=0.0, posinf=0.0), self.policy
         noise[:, MEDIAN] = np.minimum(noise[:, RMS], 2 * noise[:, MEDIAN])
-        by_chance = min(1, policy.scaling_sigmas / math.sqrt(self.reference.numel() or 1))
+        by_chance = min(1, policy.scaling_sigmas / math.sqrt(self.reference[0].numel() or 1))
         share = max(policy.least_scaling_share, by_chance) if self.is_gradient else 1
         noise[:, SCALING] = np.maximum(noise[:, SCALING], share * noise[:, RMS])
         return replace(self, noise=np.maximum(self.noise, noise))
 
     def deviation(self, values: torch.Tensor) -> Deviation:
-        def distance_of(values: torch.Tensor, reference: torch.Tensor) -> Distance:
-            return _distance(_minus(values, reference), reference, self.bands)
-
-        distance, unit = devices.computed(self.device, distance_of, values, self.reference), self._unit()
+        found, unit = self._distance(_error, values), self._unit()
         with np.errstate(over="ignore"):
-            ratios = np.nan_to_num(distance / unit, nan=np.inf, posinf=np.inf)
+            ratios = np.nan_to_num(found / unit, nan=np.inf, posinf=np.inf)
         band, measure = np.unravel_index(ratios.argmax(), ratios.shape)
         shown = band, WORST if measure == WORST else RMS
         return Deviation(
             ratio=float(ratios.max()),
             is_worst_element=bool(measure == WORST),
-            distance=float(distance[shown]),
+            distance=float(found[shown]),
             eager_distance=float(self.eager_error[shown]),
             unit=float(unit[shown]),
             size=0.0 if self.is_zero() else float(self.size[shown]),
@@ -125,6 +132,11 @@ class Tolerance:
         """True if the tensor is zero in exact arithmetic, so that whatever eager holds is rounding."""
         return bool((self.size[:, RMS] <= self.policy.true_zero * self.noise[:, RMS]).all())
 
+    def _distance(self, terms: Terms, tensor: torch.Tensor) -> Distance:
+        return devices.computed(
+            self.device, lambda *tensors: distance(terms, tensors, self.bands), tensor, *self.reference
+        )
+
     def _unit(self) -> Distance:
         slack, most = 1.0, self.policy.zero_gradient_slack
         if self.is_gradient and self.is_zero():
@@ -136,59 +148,42 @@ class Tolerance:
         return (self.noise + self.floor) * slack
 
 
-def all_finite(tensor: torch.Tensor) -> bool:
-    return not tensor.numel() or math.isfinite(_largest(tensor))
+def _error(
+    values: torch.Tensor, reference: torch.Tensor, offset: torch.Tensor | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The offset is taken away last, since adding it to the reference would round most of it off."""
+    if offset is None:
+        return values - reference, reference
+    return (values - reference).sub_(offset), reference + offset
+
+
+def _as_given(
+    difference: torch.Tensor, reference: torch.Tensor, offset: torch.Tensor | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    return difference, reference if offset is None else reference + offset
 
 
 def _bands(eager: torch.Tensor, reference: torch.Tensor, finite: Band, policy: Policy) -> tuple[Band, ...]:
     """The finite elements, split wherever their magnitudes leave a wide gap. The largest come first."""
-    counts = torch.zeros(2 * EXPONENTS, dtype=torch.int64, device=reference.device)
-    for part in _select(reference, finite).split(CHUNK):
-        counts += torch.bincount(part[part != 0].frexp().exponent + EXPONENTS, minlength=len(counts))
-    present = counts.nonzero().flatten() - EXPONENTS
+    present = _exponents(reference.reshape(-1) if finite is None else reference[finite])
     bands = [finite]
-    for top in reversed(present[:-1][present.diff() >= math.log2(policy.band_gap)].tolist()):
+    for top in reversed(present[:-1][np.diff(present) >= math.log2(policy.band_gap)].tolist()):
         small = (reference.abs() < 2.0**top) & eager.isfinite()
         truth = reference[small]
-        error = _measures(eager[small].double() - truth, truth)[RMS]
-        if truth.count_nonzero() > 1 and error < policy.band_error * _measures(truth, truth)[RMS]:
+        error = distance(_error, [eager[small], truth])[0, RMS]
+        if truth.count_nonzero() > 1 and error < policy.band_error * size(truth)[0, RMS]:
             large = bands.pop()
             bands += [~small if large is None else large & ~small, small]
     return tuple(bands)
 
 
-def _minus(values: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-    return values.to(torch.float64, copy=True).sub_(reference)
-
-
-def _distance(difference: torch.Tensor, reference: torch.Tensor, bands: tuple[Band, ...]) -> Distance:
-    return np.array([_measures(_select(difference, band), _select(reference, band)) for band in bands])
-
-
-def _select(tensor: torch.Tensor, band: Band) -> torch.Tensor:
-    return tensor.reshape(-1) if band is None else tensor[band]
-
-
-def _largest(tensor: torch.Tensor) -> float:
-    low, high = tensor.aminmax()
-    return float(torch.maximum(-low, high))
-
-
-def _measures(difference: torch.Tensor, reference: torch.Tensor) -> list[float]:
-    count = len(difference)
-    worst = _largest(difference) if count else 0.0
-    if not 0 < worst < math.inf:
-        return [worst] * 4
-    difference, scale = _in_range(difference.double(), worst)
-    reference, _ = _in_range(reference.double(), _largest(reference))
-    length = math.sqrt(reference.dot(reference))
-    along = abs(float(difference.dot(reference))) / length if length else 0.0
-    # An odd step, so that the sample does not keep to one column of a matrix.
-    median = float(difference[:: count // MEDIAN_SAMPLE | 1].abs().median())
-    root = math.sqrt(count)
-    return [math.sqrt(difference.dot(difference)) / root * scale, worst, median * scale, along / root * scale]
-
-
-def _in_range(tensor: torch.Tensor, largest: float) -> tuple[torch.Tensor, float]:
-    """The tensor divided by a scale, if need be, so that its squares neither overflow nor vanish."""
-    return (tensor, 1.0) if not largest or 1e-100 < largest < 1e100 else (tensor / largest, largest)
+def _exponents(flat: torch.Tensor) -> np.ndarray:
+    """Each power of two that is the next above some element's magnitude, in rising order."""
+    counts = torch.zeros(EXPONENTS, dtype=torch.int64, device=flat.device)
+    for piece in pieces(flat):
+        stored = (piece.double().contiguous().view(torch.int64) >> 52).bitwise_and_(EXPONENTS - 1)
+        found = torch.bincount(stored, minlength=EXPONENTS)
+        if found[0]:  # zeros share this exponent with the subnormal numbers, and have no magnitude
+            found[0] -= len(piece) - piece.count_nonzero()
+        counts += found
+    return np.flatnonzero(counts.cpu().numpy()) - (EXPONENTS // 2 - 2)

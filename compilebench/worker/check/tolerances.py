@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from compilebench.worker.check.distance import RMS, WORST
 from compilebench.worker.check.mantissa import is_wider_than
 from compilebench.worker.check.policy import HALF, Policy
-from compilebench.worker.check.tolerance import RMS, WORST, Tolerance
+from compilebench.worker.check.tolerance import Tolerance
 from compilebench.worker.check.trace import EagerRun, Place, Trace
-from compilebench.worker.state.snapshot import Key, Role
+from compilebench.worker.state.snapshot import Key, Role, Snapshot
 
 TINY = np.finfo(np.float32).tiny
 
@@ -47,10 +48,17 @@ class Tolerances:
         return self.floats.get(place) or _tolerance(eager, place, None, self.policy)
 
     def reference_at(self, eager: EagerRun, place: Place) -> torch.Tensor | None:
+        found, ours = self.recorded_at(eager, place), eager.trace[place[0]][place[1]].values
+        if not found or found.values is None or ours is None:
+            return None
+        return ours.double() + found.values if found.is_offset else found.values
+
+    def recorded_at(self, eager: EagerRun, place: Place) -> Snapshot | None:
+        """The reference's snapshot, if it has values of the same shape as eager's."""
         call, key = place
         found = self.reference[call].get(key) if self.reference and call < len(self.reference) else None
         ours, theirs = eager.trace[call][key].values, found.values if found else None
-        return theirs if ours is not None and theirs is not None and ours.shape == theirs.shape else None
+        return found if ours is not None and theirs is not None and ours.shape == theirs.shape else None
 
 
 def tolerances(
@@ -59,10 +67,11 @@ def tolerances(
     floats: dict[Place, Tolerance] = {}
     found = Tolerances(policy, reference)
     for call, key in eager.changed_places():
-        values = found.reference_at(eager, (call, key))
+        recorded = found.recorded_at(eager, (call, key))
+        values, is_offset = (recorded.values, recorded.is_offset) if recorded else (None, False)
         if reference and call >= len(reference):
             values = _zeros_like_the_first(eager.trace[call][key].values, floats.get((0, key)), policy)
-        if tolerance := _tolerance(eager, (call, key), values, policy):
+        if tolerance := _tolerance(eager, (call, key), values, policy, is_offset):
             floats[call, key] = tolerance
     pooled = replace(found, floats=_pooled(floats, len(reference or eager.trace)))
     return functools.reduce(functools.partial(widened, eager), noise_runs, pooled)
@@ -100,7 +109,9 @@ def widened(eager: EagerRun, so_far: Tolerances, run: NoiseRun) -> Tolerances:
                 forms.add(place)
             elif snapshot.values is not None and expected.values is not None:
                 ours, theirs = snapshot.values.cpu(), expected.values.cpu()
-                if ours.is_floating_point():
+                if snapshot.is_offset:
+                    differences.append(ours.float())
+                elif ours.is_floating_point():
                     differences.append((ours.float() if ours.dtype in HALF else ours) - theirs)
                 elif ours.numel():
                     ties[place] = _ties(ours, theirs, ties.get(place))
@@ -120,19 +131,24 @@ def widened(eager: EagerRun, so_far: Tolerances, run: NoiseRun) -> Tolerances:
 
 
 def _tolerance(
-    eager: EagerRun, place: Place, reference: torch.Tensor | None, policy: Policy
+    eager: EagerRun, place: Place, reference: torch.Tensor | None, policy: Policy, is_offset: bool = False
 ) -> Tolerance | None:
     call, key = place
     snapshot = eager.trace[call][key]
     if snapshot.values is None or not snapshot.values.is_floating_point():
         return None
     values = snapshot.values.cpu()
-    is_exact = key not in eager.changed[call] or (reference is not None and torch.equal(values, reference))
+
+    def is_exact() -> bool:
+        if key not in eager.changed[call]:
+            return True
+        return reference is not None and not is_offset and torch.equal(values, reference)
+
     dtype = values.dtype
-    if snapshot.stride is None and not is_exact:  # a Python float is only as good as the tensor it came from
+    if snapshot.stride is None and not is_exact():  # a Python float is only as good as its tensor was
         dtype = max(dtype, eager.precision, key=lambda each: torch.finfo(each).eps)
     is_gradient = key.role in (Role.GRADIENT, Role.STEPPED)
-    is_statistic = eager.is_training and key.role is Role.STATE and not is_exact  # as a running mean is
+    is_statistic = eager.is_training and key.role is Role.STATE and not is_exact()  # as a running mean is
     ulps = policy.half_ulps if dtype in HALF else policy.batch_sum_ulps if is_gradient or is_statistic else 1
     if dtype == eager.precision == torch.float64:
         ulps *= policy.float64_ulps
@@ -142,7 +158,8 @@ def _tolerance(
         and (key.role is Role.STEPPED or not is_wider_than(eager.precision, values))
     ):
         dtype, ulps = eager.precision, policy.half_gradient_ulps
-    found = Tolerance.of(values, reference, ulps * torch.finfo(dtype).eps, is_gradient, policy, eager.device)
+    floor = ulps * torch.finfo(dtype).eps
+    found = Tolerance.of(values, reference, floor, is_gradient, policy, eager.device, is_offset)
     rounding = policy.batch_sum_ulps * max(torch.finfo(each).eps for each in (dtype, eager.precision))
     return replace(found, statistic_rounding=rounding) if is_statistic else found
 

@@ -1,6 +1,7 @@
 """What a run of a model leaves behind for the check."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,8 @@ from typing import NamedTuple
 import torch
 
 from compilebench.worker.state.snapshot import Key, Observation
+
+CHECKSUMMED = 2**20  # bytes at a time
 
 Trace = list[Observation]  # one for each call
 Place = tuple[int, Key]  # a call, and something that a caller could see after it
@@ -54,5 +57,7 @@ def digest(trace: Trace, changed: list[set[Key]]) -> str:
             summary.update(f"{key} {observation[key].form}".encode())
             if (values := observation[key].values) is not None and values.numel():
                 flat = values.cpu().flatten().contiguous()
-                summary.update(flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data)
+                # Checksums, because SHA-256 of every gradient can take longer than computing them did.
+                for piece in flat.as_strided(flat.shape, (1,)).view(torch.uint8).split(CHECKSUMMED):
+                    summary.update(zlib.crc32(piece.numpy().data).to_bytes(4))
     return summary.hexdigest()[:16]

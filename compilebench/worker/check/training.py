@@ -4,13 +4,14 @@ import contextlib
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
 from compilebench.worker import devices
+from compilebench.worker.check.distance import pieces
 from compilebench.worker.check.trace import Step
 from compilebench.worker.internals.dynamo import untraced
 from compilebench.worker.state.snapshot import Found, Key, Observation, Role, find_state, observe
@@ -98,6 +99,15 @@ def gradients(leaves: dict[Key, torch.Tensor]) -> Found:
     return {Key(Role.GRADIENT, f"gradient of {key.name}"): leaf.grad for key, leaf in leaves.items()}
 
 
+def take_gradients(leaves: dict[Key, torch.Tensor], keep: Callable[[Found], Observation]) -> Observation:
+    """Record each gradient and clear it, so that its memory serves for the record of the next."""
+    observation: Observation = {}
+    for key, leaf in leaves.items():
+        observation |= keep(gradients({key: leaf}))
+        leaf.grad = None
+    return observation
+
+
 @contextlib.contextmanager
 def accumulated_gradients(model: object) -> Iterator[Observation]:
     """Fills with each gradient as the model's own backward pass leaves it, before the model clears it."""
@@ -132,7 +142,9 @@ def autograd_nodes(outputs: Found) -> Iterator[Any]:
 
 
 @torch.no_grad()
-def take_step(state: Found, eager: Step | None, size: float) -> tuple[Step, Observation]:
+def take_step(
+    state: Found, eager: Step | None, size: float, keep: Callable[[Found], Observation] = observe
+) -> tuple[Step, Observation]:
     """Take an SGD step and record its result. Then go on from eager's parameters, unless this run is eager's.
 
     If each run kept its own, they would drift apart, and later calls would compare different models.
@@ -145,17 +157,20 @@ def take_step(state: Found, eager: Step | None, size: float) -> tuple[Step, Obse
         rate = size * _norm(list(parameters.values())) / slope if slope else 0.0
     if parameters:
         torch.optim.SGD(parameters.values(), lr=rate).step()
-    stepped = observe(parameters)
+    stepped = keep(
+        {Key(Role.STEPPED, f"{key.name} after an optimizer step"): each for key, each in parameters.items()}
+    )
     for key, parameter in parameters.items():
         if eager and key in eager.parameters and (values := eager.parameters[key].values) is not None:
             (torch.view_as_real(parameter) if parameter.is_complex() else parameter).copy_(values)
-    named = {Key(Role.STEPPED, f"{key.name} after an optimizer step"): item for key, item in stepped.items()}
-    return eager or Step(rate, stepped), named
+    return eager or Step(rate, dict(zip(parameters, stepped.values(), strict=True))), stepped
 
 
 def _norm(tensors: list[torch.Tensor]) -> float:
     def norm(tensor: torch.Tensor) -> float:
-        return float(torch.linalg.vector_norm(tensor.abs(), dtype=torch.float64))
+        real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+        wide = (piece.double() for piece in pieces(real.reshape(-1)))
+        return math.sqrt(sum(float(piece.dot(piece)) for piece in wide))
 
     norms = (devices.computed(str(tensor.device), norm, tensor.detach().to_dense()) for tensor in tensors)
     return math.hypot(*filter(math.isfinite, norms))

@@ -4,11 +4,12 @@ With glibc's defaults, large tensors are mapped and unmapped on every call until
 grow the heap. Eager allocates more, so it pays more page faults, and the speedup depends on history.
 """
 
+import contextlib
 import ctypes
 import os
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 M_TRIM_THRESHOLD = -1
 M_MMAP_MAX = -4
@@ -28,10 +29,13 @@ def describe() -> str:
     return FIXED
 
 
-def release() -> None:
-    """Give back the heap's free pages. Copies of weights leave holes that wider copies do not fit."""
-    if describe() == FIXED:
-        ctypes.CDLL(None).malloc_trim(0)
+@contextlib.contextmanager
+def trimmed() -> Iterator[None]:
+    """Give back the heap's free pages, before and after a body whose tensors do not fit the usual holes."""
+    trim = ctypes.CDLL(None).malloc_trim if describe() == FIXED else lambda _: None
+    trim(0)
+    yield
+    trim(0)
 
 
 def fix() -> None:

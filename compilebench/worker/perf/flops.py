@@ -9,6 +9,7 @@ from torch.utils import flop_counter
 
 from compilebench.records.result import Work
 from compilebench.worker.check.runner import Runner
+from compilebench.worker.internals import TorchDispatchMode
 from compilebench.worker.internals.flop_formulas import FUSED, formulas
 from compilebench.worker.perf.module_tracker import ModuleTracker
 
@@ -38,24 +39,60 @@ class Count(flop_counter.FlopCounterMode):
         return Work(flops=total, by_module=by_module) if total else None
 
 
-class Tally:
-    """Counts a forward pass that has to be run anyway or, failing that, runs a step of its own."""
+class _Onlooker(TorchDispatchMode):
+    """Adds to a count. Unlike torch's mode, it decomposes nothing and runs no branch that was not taken."""
 
-    def __init__(self) -> None:
-        self._watched: Count | None = None
+    supports_higher_order_operators = True
+
+    def __init__(self, count: Count) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.is_complete = True
+        self._count = count
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        # torch.cond and its kind have no packet. In inference mode, `linear` and its kind arrive whole.
+        packet = getattr(func, "overloadpacket", None)
+        if packet is None or packet.__name__ in FUSED or torch.is_inference_mode_enabled():
+            self.is_complete = False
+        elif formula := self._count.flop_registry.get(packet):
+            try:
+                flops = formula(*args, **(kwargs or {}), out_val=result)
+            except Exception:  # which must not cost the run that is being watched
+                self.is_complete = False
+            else:
+                for module in self._count.mod_tracker.parents:
+                    self._count.flop_counts[module][packet] += flops
+        return result
+
+
+class Tally:
+    """Counts a step that has to be run anyway or, failing that, runs one of its own."""
+
+    def __init__(self, passes: int = 1) -> None:
+        """A step has this many passes: forward, and perhaps backward."""
+        self._passes = passes
+        self._count = Count()
+        self._onlooker = _Onlooker(self._count)
+        self._begun = self._ended = 0
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with Count() as count:
+        """Around each pass. Only the first step is counted, and only if nothing in it raises."""
+        if self._begun != self._ended or self._ended == self._passes:
             yield
-        if not any(operator.__name__ in FUSED for operator in count.get_flop_counts().get("Global", ())):
-            self._watched = count
+            return
+        self._begun += 1
+        with self._count.mod_tracker, self._onlooker:
+            yield
+        self._ended += 1
 
     def work(self, runner: Runner) -> Work | None:
-        if not (count := self._watched):
-            count = Count()
-            with _unfused_transformers():
-                runner.step_under(count)
+        if self._ended == self._passes and self._onlooker.is_complete:
+            return self._count.work()
+        count = Count()
+        with _unfused_transformers():
+            runner.step_under(count)
         return count.work()
 
 

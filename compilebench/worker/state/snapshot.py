@@ -44,6 +44,7 @@ class Snapshot:
     stride: tuple[int, ...] | None = None
     scalar: bool = False  # a Python integer, boolean or string, whose form is its value
     opaque: bool = False  # it may hold something that cannot be read
+    is_offset: bool = False  # `values` are to be added to eager's
 
 
 Observation = dict[Key, Snapshot]

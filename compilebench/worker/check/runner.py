@@ -41,7 +41,7 @@ from compilebench.worker.state.tensors import Copier, storage_bytes
 from compilebench.worker.state.walk import tensors_in
 from compilebench.worker.state.workload import Call, Workload
 
-LARGE_WEIGHTS = 2e8  # bytes, with their gradients, beyond which the heap is trimmed around a reference
+LARGE_WEIGHTS = 2e8  # bytes with gradients, beyond which the heap is trimmed around a reference or jitter
 
 Context = Callable[[], AbstractContextManager[Any]]
 
@@ -189,7 +189,7 @@ class Runner:
         contexts, step, has_kinks = self._contexts(options, compilation), eager.step if eager else None, False
         before, trace = self._before, Trace()
         held: dict[Key, tuple[object, Snapshot]] = {}
-        is_large = options.widened_to and self.weight_bytes * (4 if step else 1) > LARGE_WEIGHTS
+        is_large = options.changes_arithmetic and self.weight_bytes * (4 if step else 1) > LARGE_WEIGHTS
         with (
             allocator.trimmed() if is_large else nullcontext(),
             self.stance(contexts.compiled) as backends,

@@ -43,6 +43,14 @@ def test_other_settings_and_other_machines_keep_the_catalogs_costs():
     assert seconds(cores=999) == [10, 20, 30]
 
 
+def test_memory_is_learned_only_from_a_pass_on_the_cpu():
+    ran = {"elapsed_s": 1, "reference": "float64", "peak_rss_bytes": 7}
+    results = [result("a", **ran), result("b", "crash", **ran), result("c", axes={"device": "cuda"}, **ran)]
+    costs().learn(results)
+    planned = costs().applied([Planned(each.case, Entry(), 1, 100) for each in results])
+    assert [item.memory_bytes for item in planned] == [7, 100, 100]
+
+
 def test_a_case_that_failed_to_load_teaches_nothing():
     costs().learn([result("a", "model_fail_to_load", elapsed_s=0.1)])
     assert seconds() == [10, 20, 30]
@@ -55,7 +63,7 @@ def test_only_the_latest_are_kept(monkeypatch):
     assert [costs().knows(item.case) for item in PLAN] == [True, False, True]
 
 
-@pytest.mark.parametrize("text", ["", "[1]", '{"a": -1}', "\x00"])
+@pytest.mark.parametrize("text", ["", "[1]", '{"a": [-1, 0]}', "\x00"])
 def test_a_damaged_file_is_replaced(text, home):
     costs().learn([took("a", 50)])
     next((home / "costs").iterdir()).write_text(text)

@@ -1,4 +1,4 @@
-"""How long each case took on this machine before, so that the longest can start first.
+"""The time and memory that each case took on this machine, so that the longest start first and all fit.
 
 The catalogs' costs were measured elsewhere, in one configuration. Shards still go by those alone.
 """
@@ -7,8 +7,9 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from pydantic import PositiveFloat, TypeAdapter
+from pydantic import NonNegativeInt, PositiveFloat, TypeAdapter
 
 from compilebench.errors import UserError
 from compilebench.records.case import USER_SUITE, Case
@@ -21,7 +22,14 @@ from compilebench.system.files import digest, write_atomically
 
 UNTIMED_SHARE = 0.5  # of a catalog's cost, with unity builds and no timing
 MOST_KEPT = 20_000
-SECONDS = TypeAdapter(dict[str, PositiveFloat])
+
+
+class Spent(NamedTuple):
+    seconds: PositiveFloat
+    peak_bytes: NonNegativeInt  # 0 where it says nothing of what the case needs
+
+
+FILE = TypeAdapter(dict[str, Spent])
 
 
 class LearnedCosts:
@@ -32,36 +40,46 @@ class LearnedCosts:
         self._machine = digest(f"{environment.cpu} {environment.cores} {environment.accelerator}".encode())[
             :12
         ]
-        self._seconds = self._read()
+        self._spent = self._read()
 
     def knows(self, case: Case) -> bool:
-        return self._key(case) in self._seconds
+        return self._key(case) in self._spent
 
     def applied(self, planned: list[Planned]) -> list[Planned]:
         """A case that is new here keeps its catalog's cost, scaled as the others' turned out to be."""
         settings = self._request.options.settings
-        learned = [self._seconds.get(self._key(item.case)) if self._seconds else None for item in planned]
+        known = {item: spent for item in planned if (spent := self._spent.get(self._key(item.case)))}
         scale = UNTIMED_SHARE if settings.accuracy and not settings.stock_build else 1.0
-        if listed := sum(item.cost_s for item, seconds in zip(planned, learned, strict=True) if seconds):
-            scale = sum(filter(None, learned)) / listed
+        if known:
+            scale = sum(spent.seconds for spent in known.values()) / sum(item.cost_s for item in known)
+        every = ((item, known.get(item, Spent(item.cost_s * scale, 0))) for item in planned)
         return [
-            replace(item, cost_s=seconds or item.cost_s * scale)
-            for item, seconds in zip(planned, learned, strict=True)
+            replace(item, cost_s=spent.seconds, memory_bytes=spent.peak_bytes or item.memory_bytes)
+            for item, spent in every
         ]
 
     def learn(self, results: Iterable[Result]) -> None:
-        """A case that never reached the compiler says nothing of how long it takes once it is mended."""
-        new = {self._key(each.case): each.elapsed_s for each in results if each.elapsed_s and each.reference}
-        earlier = [(key, seconds) for key, seconds in self._read().items() if key not in new]
+        """A case that never reached the compiler says nothing of how long it takes once it is mended.
+
+        On an accelerator the estimate of memory serves for the card too, where the host's peak would not.
+        """
+        new = {
+            self._key(each.case): Spent(
+                each.elapsed_s, (each.peak_rss_bytes or 0) if each and each.case.device == "cpu" else 0
+            )
+            for each in results
+            if each.elapsed_s and each.reference
+        }
+        earlier = [(key, spent) for key, spent in self._read().items() if key not in new]
         with contextlib.suppress(OSError, UserError):
             if new:
                 self._file().parent.mkdir(exist_ok=True)
                 kept = dict([*earlier, *new.items()][-MOST_KEPT:])
-                write_atomically(self._file(), SECONDS.dump_json(kept).decode())
+                write_atomically(self._file(), FILE.dump_json(kept).decode())
 
-    def _read(self) -> dict[str, float]:
+    def _read(self) -> dict[str, Spent]:
         with contextlib.suppress(OSError, UserError, ValueError):
-            return SECONDS.validate_json(self._file().read_bytes())
+            return FILE.validate_json(self._file().read_bytes())
         return {}
 
     def _file(self) -> Path:

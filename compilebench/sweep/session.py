@@ -129,9 +129,7 @@ class Session:
         with (
             kept_toolchain(self.environment, toolchain) if is_first else contextlib.nullcontext() as passed,
             disk.suspected(disk.temporary(disk.FOR_TOOLCHAIN)),
-            server.meanwhile(protocol.BuildHeader(toolchain))
-            if "cpu" in devices
-            else contextlib.nullcontext(),
+            self._building_header(devices, toolchain),
         ):
             if imports:
                 server.ask(imports)
@@ -150,6 +148,13 @@ class Session:
             self.toolchain = Cost(wall_s=time.monotonic() - wall, cpu_s=server.cpu_seconds() - cpu)
         if self.broken != known_broken:
             self._say(f"Warning: {loss(self.broken)}.")
+
+    def _building_header(self, devices: set[str], toolchain: Path) -> contextlib.AbstractContextManager[None]:
+        """A toolchain that was kept has one already. If that no longer suits, the warm-up builds another."""
+        is_needed = "cpu" in devices and not toolchain.exists()
+        return (
+            self.server.meanwhile(protocol.BuildHeader(toolchain)) if is_needed else contextlib.nullcontext()
+        )
 
     @functools.cached_property
     def unity_objection(self) -> str:

@@ -134,7 +134,7 @@ class Session:
             if imports:
                 server.ask(imports)
                 self.imports_s = time.monotonic() - self._began
-                wall = time.monotonic()
+                wall, cpu = time.monotonic(), server.cpu_seconds()
             for device in sorted(devices) or ["cpu"]:
                 task = protocol.WarmUp(device, toolchain if devices else None)
                 # In the server itself if it can be, so that every case inherits what it sets up. Any compile

@@ -37,9 +37,8 @@ class LearnedCosts:
 
     def __init__(self, request: Request, environment: Environment) -> None:
         self._request = request
-        self._machine = digest(f"{environment.cpu} {environment.cores} {environment.accelerator}".encode())[
-            :12
-        ]
+        machine = f"{environment.cpu} {environment.cores} {environment.accelerator}"
+        self._machine = digest(machine.encode())[:12]
         self._spent = self._read()
 
     def knows(self, case: Case) -> bool:
@@ -70,12 +69,12 @@ class LearnedCosts:
             for each in results
             if each.elapsed_s and each.reference
         }
+        if not new:
+            return
         earlier = [(key, spent) for key, spent in self._read().items() if key not in new]
+        kept = dict([*earlier, *new.items()][-MOST_KEPT:])
         with contextlib.suppress(OSError, UserError):
-            if new:
-                self._file().parent.mkdir(exist_ok=True)
-                kept = dict([*earlier, *new.items()][-MOST_KEPT:])
-                write_atomically(self._file(), FILE.dump_json(kept).decode())
+            write_atomically(self._file(), FILE.dump_json(kept).decode())
 
     def _read(self) -> dict[str, Spent]:
         with contextlib.suppress(OSError, UserError, ValueError):

@@ -80,7 +80,7 @@ class Tolerance:
         ) -> tuple[tuple[Band, ...], bool, Distance, Distance]:
             if is_offset:
                 whole = distance(lambda base, offset: (base + offset,) * 2, [ours, truth])
-                return (None,), True, whole, distance(lambda base, off: (off, base + off), [ours, truth])
+                return (None,), True, whole, distance(_as_given, [truth, ours, truth])
             finite = None if all_finite(ours) else ours.isfinite()
             bands = (finite,) if is_gradient else _bands(ours, truth, finite, policy)
             whole = size(truth, bands)

@@ -143,7 +143,7 @@ def autograd_nodes(outputs: Found) -> Iterator[Any]:
 
 @torch.no_grad()
 def take_step(
-    state: Found, eager: Step | None, size: float, keep: Callable[[Found], Observation] = observe
+    state: Found, eager: Step | None, size: float, keep: Callable[[Found], Observation]
 ) -> tuple[Step, Observation]:
     """Take an SGD step and record its result. Then go on from eager's parameters, unless this run is eager's.
 

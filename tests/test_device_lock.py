@@ -198,7 +198,7 @@ def test_inductors_benchmarks_have_the_device_to_themselves(
 
 
 def _run_timed_case(task, file, connection):
-    context = supervised.SupervisedContext(task, connection)
+    context = supervised.SupervisedContext(task, connection, None)
 
     def backend(graph, _):
         context.send(("compiling", state(file)))

@@ -34,7 +34,7 @@ from compilebench.worker import tasks
 from compilebench.worker.compile import toolchain
 from compilebench.worker.internals import start_up
 
-tasks.preload()
+tasks.preload(None)
 toolchain.preload(Path(tempfile.gettempdir()))
 assert not touched, touched[0]
 assert sys.modules.keys() >= set(start_up.MODULES) - {"triton"}

@@ -79,6 +79,13 @@ class CaseChange:
     failure_changed: bool = False
 
     @property
+    def code_changed(self) -> bool | None:
+        """None unless both sides recorded their generated code."""
+        if self.old and self.new and self.old.code_digest and self.new.code_digest:
+            return self.old.code_digest != self.new.code_digest
+        return None
+
+    @property
     def overall(self) -> Change:
         if self.status is not Change.UNCHANGED:
             return self.status
@@ -121,6 +128,8 @@ def figure_changes(old: Row, new: Row, thresholds: Thresholds) -> dict[Metric, F
     """One for each figure that either side has."""
     figures = {metric: (old.figure(metric), new.figure(metric)) for metric in Metric}
     shifts = {metric: shift for metric, both in figures.items() if (shift := _shift(*both)) is not None}
+    if old.cached or new.cached:  # the time then depends on what the cache happened to hold
+        shifts.pop(Metric.COMPILE, None)
     changes = {} if obstacles(old, new) else _judge(old, new, shifts, thresholds)
     found = {}
     for metric, (before, after) in figures.items():

@@ -12,8 +12,9 @@ from compilebench.analysis.changes import (
     case_change,
     figure_changes,
 )
-from compilebench.analysis.coverage import Coverage
+from compilebench.analysis.compile_time import PhaseChange, phase_changes, shared_change
 from compilebench.analysis.pairing import pair
+from compilebench.analysis.scope import Scope
 from compilebench.analysis.summary import Mean
 from compilebench.records.stats import Error, margin
 from compilebench.runs.rows import Figure, Metric, Row
@@ -33,6 +34,7 @@ class Comparison:
     new: RunTable
     cases: list[CaseChange]
     means: dict[Metric, MeanChange]
+    phases: list[PhaseChange]
 
     @property
     def overlaps(self) -> bool:
@@ -41,12 +43,13 @@ class Comparison:
     @property
     def fails(self) -> bool:
         slower = any(mean.figure.change is Change.REGRESSED for mean in self.means.values())
+        slower |= any(phase.change is Change.REGRESSED for phase in self.phases)
         return slower or any(case.fails for case in self.cases)
 
 
 def compare(old: RunTable, new: RunTable, thresholds: Thresholds) -> Comparison:
     pairs = pair(old, new)
-    thresholds, coverage = thresholds.given(pairs), Coverage(new, by_name=not old.manifest)
+    thresholds, scope = thresholds.given(pairs), Scope(new, by_name=not old.manifest)
     cases = []
     for before, after in pairs:
         if before and after and before.ran and after.ran:
@@ -55,13 +58,13 @@ def compare(old: RunTable, new: RunTable, thresholds: Thresholds) -> Comparison:
         elif after and after.ran:
             cases.append(CaseChange(after.key, before, after, Change.NEW))
         elif before and before.ran:
-            why = coverage.left_out(_counterpart(before, old, new), after)
+            why = scope.left_out(_counterpart(before, old, new), after)
             cases.append(CaseChange(before.key, before, after, Change.MISSING, left_out=why))
         elif after and after.unfinished:
             cases.append(CaseChange(after.key, before, after, Change.MISSING))
     averaged = [case for case in cases if not any(row and row.is_overhead for row in (case.old, case.new))]
     means = {metric: mean for metric in Metric if (mean := _mean(metric, averaged, thresholds))}
-    return Comparison(old, new, cases, means)
+    return Comparison(old, new, cases, means, phase_changes(averaged, old, new, thresholds))
 
 
 def _counterpart(row: Row, old: RunTable, new: RunTable) -> Row:
@@ -96,4 +99,6 @@ def _mean(metric: Metric, cases: list[CaseChange], thresholds: Thresholds) -> Me
         if abs(loss) > thresholds.least(metric):
             shares = [Error(error.size / len(covered), error.freedom) for error in errors]
             change = beyond(loss, margin(shares))
+    elif metric is Metric.COMPILE and len(covered) > 1:
+        change = shared_change([(before.value, after.value) for before, after in covered], thresholds)
     return MeanChange(FigureChange(change, old, new), len(covered), dropped)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from compilebench.analysis.coverage import Coverage
 from compilebench.analysis.pairing import spellings
+from compilebench.analysis.scope import Scope
 from compilebench.records.result import Status
 from compilebench.runs.expected import UNCHECKED_PASS, Expected
 from compilebench.runs.rows import Row
@@ -51,12 +51,12 @@ class Finding:
 
 def find(expected: Expected, results: RunTable) -> list[Finding]:
     """One for every case on either side."""
-    coverage = Coverage(results, expected.by_name)
+    scope = Scope(results, expected.by_name)
     wanted = {real: expected.rows[typed] for typed, real in spellings(expected.rows, results.rows).items()}
     findings = []
     for key in sorted({*wanted, *results.rows}):
         want, got = wanted.get(key), results.rows.get(key)
-        why = coverage.left_out(got or wanted[key], got)
+        why = scope.left_out(got or wanted[key], got)
         findings.append(Finding(Match.LEFT_OUT if why else _match(want, got), key, want, got, why))
     return findings
 

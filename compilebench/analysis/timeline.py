@@ -113,10 +113,10 @@ def _figures(passes: Series, thresholds: Callable[[int], Thresholds]) -> Iterato
         for metric in (Metric.SPEEDUP, *(metric for metric in Metric if metric is not Metric.SPEEDUP)):
             value = operator.attrgetter(FIELDS[metric])
             measured = [item for item in alike if value(item[1])]
-            kept = [item for item in measured if item[1].cached] if metric is Metric.COMPILE else []
-            cold = [item for item in measured if not item[1].cached] if kept else measured
-            for series in (cold, kept):
-                found |= dict(_steps(metric, series, [value(row) for _, row in series], thresholds))
+            series = (
+                [item for item in measured if not item[1].cached] if metric is Metric.COMPILE else measured
+            )
+            found |= dict(_steps(metric, series, [value(row) for _, row in series], thresholds))
     return ((night, kind, text) for (night, _), (kind, text) in found.items())
 
 

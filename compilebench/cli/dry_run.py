@@ -2,6 +2,9 @@
 
 from datetime import timedelta
 
+from compilebench.runs.folder import Run
+from compilebench.sweep.coverage import since
+from compilebench.sweep.coverage.tracker import Tracker
 from compilebench.sweep.learned_costs import LearnedCosts
 from compilebench.sweep.progress import SweepProgress
 from compilebench.sweep.request import Request
@@ -10,11 +13,15 @@ from compilebench.sweep.session import start_up
 START_UP_S = 10
 
 
-def print_plan(request: Request, progress: SweepProgress) -> None:
+def print_plan(request: Request, progress: SweepProgress, baseline: Run | None) -> None:
     settings = request.options.settings
     with start_up(request) as session:
         progress.describe(session.environment)
         planned, _ = session.plan()
+    if baseline:
+        tracker = Tracker(request, baseline.read_coverage())
+        progress.say(since.opening(baseline, tracker))
+        planned = since.skipping_unaffected(planned, tracker)
     learned = LearnedCosts(request, session.environment)
     planned = learned.applied(planned)
     lines = [

@@ -7,6 +7,8 @@ import traceback
 import click
 
 from compilebench.cli import streams
+from compilebench.cli.ab import ab
+from compilebench.cli.bisect import bisect
 from compilebench.cli.check import check
 from compilebench.cli.compare import compare
 from compilebench.cli.doctor import doctor
@@ -23,7 +25,7 @@ from compilebench.text import printable, redact
 
 
 @click.group(
-    commands=[run, list_models, show, check, compare, merge, report, triage, doctor],
+    commands=[run, list_models, show, check, compare, ab, bisect, merge, report, triage, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="compilebench")

@@ -1,8 +1,6 @@
 """compilebench run"""
 
-import os
 import shlex
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,10 +30,12 @@ def run(**typed: Any) -> Exit:
     from compilebench.cli.dry_run import print_plan
     from compilebench.runs import expected, folder, output_file
     from compilebench.sweep import manifests, permission
+    from compilebench.sweep.coverage import since
     from compilebench.sweep.progress import SweepProgress
     from compilebench.sweep.request import Request
     from compilebench.sweep.slurm.submit import sweep_on_slurm
     from compilebench.sweep.sweep import sweep
+    from compilebench.sweep.turns import Turns
     from compilebench.views import gate, terminal
     from compilebench.views.detail import case_lines
 
@@ -46,23 +46,26 @@ def run(**typed: Any) -> Exit:
         output_file.verify(given["output"], options)
     request, console = Request.of(options, directory), terminal.console()
 
+    baseline = earlier if given["since"] else None
+    turns = Turns(given["turns"]) if given["turns"] else None
+
     def say_changes(now: Environment) -> None:
-        if earlier and (lines := manifests.changes_since(earlier.manifest, now, request)):
+        if earlier and not baseline and (lines := manifests.changes_since(earlier.manifest, now, request)):
             terminal.say(console, f"Since {earlier.path}, these have changed:\n{lines}")
 
     progress = SweepProgress(console, say_changes)
     if given["dry_run"]:
-        print_plan(request, progress)
+        print_plan(request, progress, baseline)
         return Exit.OK
 
-    out = given["out"] or run_options.RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
-    resume = bool(given["resume"])
+    out = given["out"] or run_options.new_folder()
+    resume, tracker = bool(given["resume"]), None
     permission.remember(options, directory)
     try:
         if cluster := run_options.cluster_from(given):
             finished, own_fault = sweep_on_slurm(request, out, resume, progress, cluster)
         else:
-            finished, own_fault = sweep(request, out, resume, progress)
+            finished, own_fault, tracker = sweep(request, out, resume, progress, baseline, turns)
         code = Exit.OWN_FAULT if own_fault else Exit.OK
     except KeyboardInterrupt:
         if not progress.run:
@@ -79,7 +82,10 @@ def run(**typed: Any) -> Exit:
         for result in finished.finished.values():
             if result.attempts:
                 terminal.say(console, "\n".join(["", *case_lines(result, finished)]))
-    terminal.print_summary(console, finished)
+    if not given["no_summary"]:
+        terminal.print_summary(console, finished)
+    for text in since.closing(tracker) if tracker and baseline else ():
+        terminal.say(console, text)
     if given["output"]:
         output_file.write(given["output"], finished)
     if len(finished.finished) < len(finished.manifest.cases):
@@ -88,6 +94,8 @@ def run(**typed: Any) -> Exit:
         return code or Exit.SOME_FAILED
     if code:
         return code
+    if tracker and baseline and (why := since.why_untested(tracker)):
+        raise UserError(why)
     if expected_file:
         return Exit.OK if gate.print_check(console, finished, expected_file) else Exit.SOME_FAILED
     return Exit.SOME_FAILED if any(result.status.is_failure for result in finished.results) else Exit.OK
@@ -101,7 +109,7 @@ def _resume_command(out: Path, given: dict[str, Any]) -> str:
 
 
 def _options(given: dict[str, Any]) -> tuple[Options, str, "Run | None"]:
-    """The options, the directory in which relative paths in them start, and the run of --rerun-failed."""
+    """The options, the directory in which relative paths in them start, and the run that gave them."""
     from compilebench.runs import folder, vetting
     from compilebench.sweep import recorded_options
 
@@ -111,7 +119,20 @@ def _options(given: dict[str, Any]) -> tuple[Options, str, "Run | None"]:
         raise UserError("--resume needs --out, to name the run.")
     if given["resume"] and folder.has_run(given["out"]):
         vetting.require_contained(given["out"])
-    if given["rerun_failed"]:
+    if given["since"] and (given["resume"] or given["rerun_failed"]):
+        raise UserError("--since chooses its own cases. Drop --resume and --rerun-failed.")
+    if options.settings.coverage and not given["cache"]:
+        options = options.with_settings(cache="keep")
+    if given["since"]:
+        earlier = folder.read(given["since"])
+        options, directory = recorded_options.since(earlier, options, given["directory"])
+    elif given["only_case"]:
+        earlier = folder.read(given["rerun_failed"])
+        options, directory = recorded_options.to_repeat(
+            earlier, [given["only_case"]], options, given["directory"]
+        )
+        options = options.with_settings(coverage=False)
+    elif given["rerun_failed"]:
         earlier = folder.read(given["rerun_failed"])
         options, directory = recorded_options.to_rerun(earlier, options, given["directory"])
     elif given["resume"] and options == Options(settings=Settings(max_failures=limit)):
@@ -123,6 +144,8 @@ def _options(given: dict[str, Any]) -> tuple[Options, str, "Run | None"]:
     elif given["output"]:
         options = options.with_upstream_defaults(upstream_flags.defaults(given))
     settings = options.settings
+    if settings.coverage and (settings.warm_start or given["executor"] == "slurm"):
+        raise UserError("--coverage and --since work with neither --warm-start nor --executor slurm.")
     if settings.warm_start and (settings.accuracy or settings.cache == "keep"):
         raise UserError(
             "--warm-start times a cold compile, then a warm one. Drop --accuracy and --cache keep."

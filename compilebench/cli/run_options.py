@@ -1,8 +1,10 @@
 """The options of `compilebench run`, and the records that they become."""
 
 import itertools
+import os
 import re
 import shlex
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,10 @@ OFF = "_off"  # ends the name under which a switch's opposite arrives
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True)
 PATH = click.Path(path_type=Path)
 COUNT = click.IntRange(1)
+
+
+def new_folder() -> Path:
+    return RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
 
 
 def parse_size(text: str) -> int:
@@ -91,6 +97,20 @@ def declared() -> list[click.Option]:
         ),
         _value("--shard", "I/N", "Run one of N parts of about equal cost, counted from 1.", _shard),
         _value("--rerun-failed", "RUN", "Run again, as they were run, the cases that did not pass.", PATH),
+        _value(
+            "--since",
+            "RUN",
+            "Take the options of this --coverage run. Run only what an edit since can affect.",
+            PATH,
+        ),
+        _flag(
+            "--coverage",
+            "Record the functions that each case executes, for --since. Reports no compile time.",
+        ),
+        # For the runs that `bisect` and `ab` start.
+        click.Option(["--no-summary"], hidden=True, is_flag=True),
+        click.Option(["--only-case"], hidden=True),  # for --rerun-failed to run, even if it passed
+        click.Option(["--turns"], hidden=True, type=int),  # the socket on which to ask for them
         *(option for name, axis in axes() for option in _axis_options(name, axis)),
         _value("--batch-size-file", "CSV", "name,size lines, which win over --batch-size.", PATH),
         _flag("--accuracy", "Verdicts only: report no times."),
@@ -106,7 +126,7 @@ def declared() -> list[click.Option]:
         _value(
             "--cache",
             None,
-            "Keep compile caches between runs. Default: cold.",
+            "Keep compile caches between runs. Default: cold, but keep under --coverage.",
             click.Choice(["cold", "keep"]),
         ),
         _value(

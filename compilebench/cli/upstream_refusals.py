@@ -45,7 +45,6 @@ REFUSALS = (
     ("--optimus", "use -c pre_grad_fusion_options=... and -c post_grad_fusion_options=..."),
     ("--inductor-settings", "use --backend once for each backend, and all get the same settings"),
     ("--nothing", "to leave out the compiler, use --backend eager"),
-    ("--coverage", "use --backend eager --explain, which counts graphs and graph breaks"),
     ("--generate-aot-autograd-stats", "use --backend aot_eager --explain, which counts graphs"),
     ("--recompile-profiler --recompile_profiler", "use --explain, which lists the guards that failed"),
     ("--minify", "after the run, use compilebench triage RUN"),

@@ -13,6 +13,7 @@ class Hook(StrEnum):
     COUNTERS = "counts of graphs and graph breaks"
     ALLOCATIONS = "peak memory on a CPU"
     FLOPS = "FLOPs"
+    CODE = "the generated code"
     TRACE = "traces of the compiler"
     BISECTOR = "triage's search among the compiler's passes"
     TOOLCHAIN = "the kept toolchain"

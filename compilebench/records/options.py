@@ -60,11 +60,13 @@ class Settings(Record):
     warm_start: bool = False
     export_profiler_trace: bool = False
     max_failures: int | None = None
+    coverage: bool = False
 
     def flags(self) -> list[str]:
         """The arguments that ask for these settings, for one case alone."""
         words = []
-        for name, value in self.model_dump(exclude_defaults=True, exclude={"jobs", "max_failures"}).items():
+        of_sweep = {"jobs", "max_failures", "coverage"}
+        for name, value in self.model_dump(exclude_defaults=True, exclude=of_sweep).items():
             flag = "--" + name.replace("_", "-")
             words += [flag] if value is True else [flag, str(value)]
         return words

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from compilebench.errors import UserError
 from compilebench.records.case import Case
+from compilebench.records.coverage import Executed
 from compilebench.records.environment import Environment
 from compilebench.records.hooks import Hook
 from compilebench.records.options import Settings
@@ -101,6 +102,7 @@ class Measure:
     memory_limit: int
     unity_build: bool = False  # a graph's C++ kernels may be built as one translation unit
     is_warm_start: bool = False  # an earlier process filled the cache, and only the compile is to be timed
+    is_repeat: bool = False  # an earlier process built the kernels, and only the compile is to be done again
     shared: Path | None = None  # for what other cases of the model need too
     traces: Path | None = None  # how the names of its profiles begin, in a folder outside the run's
     broken: frozenset[Hook] = frozenset()
@@ -191,6 +193,7 @@ class Finished:
     result: Result
     own_fault: bool = False  # compilebench itself raised
     out_of_disk: bool = False  # an exception said that a disk or a quota is full
+    executed: Executed | None = None  # under --coverage
 
 
 class PausableClock:

@@ -18,6 +18,7 @@ class Skip(StrEnum):
 
     NOT_FAST = "not in --fast"
     NOT_APPLICABLE = "not applicable"  # to this combination of options
+    NOT_AFFECTED = "not affected"  # by what has changed since the run that --since names
     UNAVAILABLE = "unavailable"  # on this machine: a library is missing, the model is too big, or it refuses
     UNFINISHED = "not finished"
 
@@ -168,8 +169,13 @@ class Result(Record):
     fingerprint: Fingerprint | None = None
     compiled_digest: str | None = None  # of every bit that the checked calls produced
     capture: Capture | None = None
+    code_digest: str | None = None  # of the generated code, which is in a file of its own
+    kernels: int | None = None  # that Inductor generated
     compile_time: CompileTime | None = None
     warm_compile_time: CompileTime | None = None
+    repeated_compiles: tuple[
+        dict[str, float], ...
+    ] = ()  # CPU seconds by phase, in step with `ab`'s other side
     top_operators: dict[str, dict[str, float]] | None = None  # for eager and compiled, seconds by name
     timing: Timing | None = None
     memory: PeakMemory | None = None

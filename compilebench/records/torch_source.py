@@ -8,12 +8,18 @@ from collections.abc import Iterator
 TEMPLATES = (".jinja", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ld")
 NO_PYTHON = ("bin", "csrc", "include", "lib", "share")  # of torch's own folders
 MOST_LISTED = 10
+# How paths within torch begin: of the code that builds kernels, and that runs in Inductor's own processes.
+CPP_BUILD = tuple(
+    f"_inductor/{name}.py" for name in ("async_compile", "codecache", "config", "cpp_builder", "cpu_vec_isa")
+)
+TRITON_BUILD = "_inductor/runtime/"
+COMPILE_WORKERS = ("_inductor/compile_worker/", "_inductor/runtime/compile_tasks.py")
 
 
 def digests(torch_path: str) -> dict[str, str]:
     """A short digest of each file, by its path within torch."""
     found = {}
-    for name in sorted(_files(torch_path, "", frozenset())):
+    for name in sorted(files(torch_path)):
         with contextlib.suppress(OSError), open(f"{torch_path}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
             found[name] = hashlib.sha256(file.read()).hexdigest()[:10]
     return found
@@ -33,7 +39,7 @@ def changes(then: dict[str, str], now: dict[str, str]) -> list[str]:
     return lines
 
 
-def _files(folder: str, prefix: str, ancestors: frozenset[int]) -> Iterator[str]:
+def files(folder: str, prefix: str = "", ancestors: frozenset[int] = frozenset()) -> Iterator[str]:
     """Links are followed, since an editable install may be made of them, but not in a circle."""
     if (inode := os.stat(folder).st_ino) in ancestors:  # noqa: PTH116
         return
@@ -43,6 +49,6 @@ def _files(folder: str, prefix: str, ancestors: frozenset[int]) -> Iterator[str]
         if entry.name.startswith((".", "__pycache__")) or name in NO_PYTHON:
             continue
         if entry.is_dir():
-            yield from _files(entry.path, f"{name}/", ancestors | {inode})
+            yield from files(entry.path, f"{name}/", ancestors | {inode})
         elif name.endswith(suffixes):
             yield name

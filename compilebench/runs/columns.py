@@ -82,4 +82,6 @@ def measurements(result: Result, manifest: Manifest) -> Cells:
         "speedup_freedom": speedup and speedup.error.freedom,
         "fingerprint": fingerprint and " ".join(map(repr, (fingerprint.noise, *fingerprint.projections))),
         "mismatch": result.wrong and result.wrong.model_dump_json(exclude_defaults=True),
+        "code_digest": result.code_digest,
+        "kernels": result.kernels,
     }

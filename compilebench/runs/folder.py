@@ -3,10 +3,12 @@
 import contextlib
 import fcntl
 import functools
+import gzip
 import hashlib
 import os
 import re
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,6 +21,7 @@ from pydantic_core import from_json, to_json
 from compilebench.errors import UserError, unknown
 from compilebench.records.base import Record
 from compilebench.records.case import Case
+from compilebench.records.coverage import Coverage
 from compilebench.records.environment import Environment
 from compilebench.records.options import Options
 from compilebench.records.result import Cost, Result, Skip
@@ -27,9 +30,11 @@ from compilebench.system.files import PARTIAL, write_atomically, write_each_atom
 
 R = TypeVar("R", bound=Record)
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "run.json"
-CASES, LOGS, TRACES = "cases", "logs", "traces"
+CASES, LOGS, TRACES, CODE = "cases", "logs", "traces", "code"
+COVERAGE = "coverage.json.gz"
+UNREADABLE = (OSError, EOFError, ValueError, zlib.error)
 UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_.]+")
 STOPPED = "the sweep was stopped, or is still running. --resume completes it"
 # Pydantic's names for an unknown field, and for an unknown value of a status or another enumeration.
@@ -65,6 +70,7 @@ class Manifest(Record):
     cases: tuple[Case, ...]
     elsewhere: tuple[Case, ...] = ()  # the other shards' cases
     parts: tuple[Part, ...] = ()
+    pairing: str | None = None  # the same in the two runs of one `ab`
 
     def origin(self, case: Case) -> "Part | Manifest":
         """Whichever has the environment and the directory that the case ran in."""
@@ -112,6 +118,23 @@ class Run:
     def triage(self, case: Case) -> Path:
         return self.path / "triage" / _file_stem(case)
 
+    def code(self, case: Case) -> Path:
+        return code_file(self.path, case)
+
+    def write_code(self, case: Case, code: str) -> None:
+        if code:
+            write_atomically(self.code(case), _compressed(code))
+
+    def write_coverage(self, coverage: Coverage) -> None:
+        write_atomically(self.path / COVERAGE, _compressed(coverage.model_dump_json()))
+
+    def read_coverage(self) -> Coverage | None:
+        file = self.path / COVERAGE
+        try:
+            return Coverage.model_validate_json(gzip.decompress(file.read_bytes())) if file.exists() else None
+        except UNREADABLE:
+            raise DamagedError(f"{file} is damaged. Make a new run with --coverage.") from None
+
     def add(self, result: Result) -> None:
         self.add_all([result])
 
@@ -119,6 +142,21 @@ class Run:
         texts = {_result_name(each.case): each.model_dump_json(exclude_defaults=True) for each in results}
         write_each_atomically(self.path / CASES, texts)
         self.finished.update((result.case.id, result) for result in results)
+
+
+def code_file(run: Path, case: Case) -> Path:
+    return run / CODE / f"{_file_stem(case)}.py.gz"
+
+
+def read_code(run: Path, case: Case) -> str | None:
+    """None if the file is missing or damaged."""
+    with contextlib.suppress(*UNREADABLE):
+        return gzip.decompress(code_file(run, case).read_bytes()).decode()
+    return None
+
+
+def _compressed(text: str) -> bytes:
+    return gzip.compress(text.encode(), compresslevel=3, mtime=0)
 
 
 def create(path: Path, manifest: Manifest) -> Run:

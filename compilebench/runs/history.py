@@ -98,6 +98,8 @@ def _read_results(table: Path, manifest: Manifest) -> tuple[dict[str, Row], bool
         cells["case"], cells["reason"] = unguarded(cells["case"]), unguarded(cells["reason"])
         if is_old:
             cells |= migration.missing_columns(cells)
+        if "code_digest" not in cells:
+            cells |= migration.WITHOUT_CODE
         row = row_of_columns(cells, cases[cells["case"]], manifest)
         rows[row.key] = row
     if len(rows) != len(cases) or not text.endswith("\n"):

@@ -64,10 +64,10 @@ def software(environment: Environment) -> Software:
 
 
 def _copy(results: Sequence[Result], source: Run, target: Run) -> None:
-    """The results are last, so none is ever without its log and its traces."""
+    """The results are last, so none is ever without its log, its code and its traces."""
     logs = (source.log(result.case) for result in results) if (source.path / folder.LOGS).exists() else ()
-    traces = _traces(source, results)
-    for file in filter(Path.exists, [*logs, *traces]):
+    code = (source.code(result.case) for result in results if result.code_digest)
+    for file in filter(Path.exists, [*logs, *code, *_traces(source, results)]):
         copy = target.path.joinpath(*file.parts[-2:])
         copy.parent.mkdir(exist_ok=True)
         shutil.copyfile(file, copy)
@@ -125,6 +125,7 @@ def _manifest(runs: Sequence[Run]) -> Manifest:
             "unlisted": tuple({name: None for run in runs for name in run.manifest.unlisted}),
             "cases": tuple(sorted(cases, key=lambda case: case.id)),
             "elsewhere": (),
+            "pairing": None,
             "parts": _by_machine([part for run in runs for part in _parts(run.manifest)]),
         },
     )

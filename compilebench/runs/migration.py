@@ -1,11 +1,13 @@
 """Fills in what older releases did not record. This is the only code that reads meaning into a reason."""
 
 import math
+from types import MappingProxyType
 
 from compilebench.records.result import Result, Skip, Status
 from compilebench.records.stats import MANY
 
 NORMAL_95 = 1.96  # the half-width of a 95% interval, in standard errors
+WITHOUT_CODE = MappingProxyType({"code_digest": "", "kernels": ""})  # columns that came with format 3
 
 
 def skip_of(reason: str) -> Skip:

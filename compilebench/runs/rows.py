@@ -97,6 +97,8 @@ class Row(NamedTuple):
     fingerprint: tuple[float, ...] = ()  # of eager's output: the noise, then the projections
     error_ratio: float | None = None  # of a failure
     mismatch: Mismatch | None = None
+    code_digest: str | None = None
+    kernels: int | None = None
     cells: Mapping[str, Any] = MappingProxyType({})  # what an expected file holds, or would hold, for it
 
     @property
@@ -194,6 +196,8 @@ def row_of_columns(cells: Mapping[str, Any], case: Case, manifest: Manifest) -> 
         fingerprint=_numbers(cells["fingerprint"] or ""),
         error_ratio=None if passed else float(cells["error_ratio"] or 0) or None,
         mismatch=Mismatch.model_validate_json(cells["mismatch"]) if cells["mismatch"] else None,
+        code_digest=cells["code_digest"] or None,
+        kernels=None if cells["kernels"] in (None, "") else int(cells["kernels"]),
     )
 
 

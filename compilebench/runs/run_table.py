@@ -1,14 +1,15 @@
 """The rows of one run, from its folder or from a performance CSV in upstream's format."""
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
 from compilebench.catalog.suites import installed, is_file
 from compilebench.errors import UserError
-from compilebench.records.result import Status
+from compilebench.records.result import Result, Status
 from compilebench.runs import folder
 from compilebench.runs.folder import Manifest, Run
 from compilebench.runs.rows import FAILED, Conditions, Row, row_of_result
@@ -22,6 +23,7 @@ class RunTable:
     path: Path
     rows: dict[str, Row]  # by key
     manifest: Manifest | None  # a CSV file has none
+    results: Mapping[str, Result] = field(default_factory=dict, kw_only=True)  # if the records were read
 
     @property
     def is_timed(self) -> bool:
@@ -61,7 +63,7 @@ def read(path: Path) -> RunTable:
 
 def table_of(run: Run) -> FolderTable:
     rows = (row_of_result(result, run.manifest) for result in run.results)
-    return FolderTable(run.path, {row.key: row for row in rows}, run.manifest)
+    return FolderTable(run.path, {row.key: row for row in rows}, run.manifest, results=run.finished)
 
 
 def _performance(name: str, line: Line) -> Row:

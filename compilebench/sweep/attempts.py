@@ -20,6 +20,7 @@ class Attempt:
 
     unity_build: bool
     cache: Cache
+    is_repeat: bool = False  # of the compile alone, for its time
 
 
 # It yields each attempt to make, is sent that attempt's result, and returns the result to report.
@@ -29,7 +30,12 @@ Series = Generator[Attempt, Result, Result]
 class Attempts:
     """The attempts at one case. `next` is the one to make now."""
 
-    def __init__(self, settings: Settings, kept_is_empty: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, kept_is_empty: bool = False, avoids_kept: bool = False, repeats: int = 0
+    ) -> None:
+        """`repeats` is how often a case that passes is compiled again."""
+        self.avoids_kept = avoids_kept  # it starts on an empty cache, whose files may then be kept
+        self._repeats = repeats
         self.replaces_cache = False  # the kept one was at fault, and the refilled one is sound
         self._settings = settings
         self._kept_is_empty = kept_is_empty
@@ -53,7 +59,7 @@ class Attempts:
     def _all(self) -> Series:
         settings = self._settings
         attempt = Attempt(settings.accuracy and not settings.stock_build, Cache.EMPTY)
-        if settings.cache == "cold":
+        if settings.cache == "cold" or self.avoids_kept:
             first = yield from self._cold(attempt)
         elif self._kept_is_empty:  # so nothing that was kept can be at fault
             first = yield from _confirmed((yield replace(attempt, cache=Cache.KEPT)), Cache.EMPTY)
@@ -66,7 +72,12 @@ class Attempts:
             again = yield from self._cold(replace(self.next, cache=Cache.EMPTY))
             statuses += again.attempts or (again.status,)
             first = again if again.status is first.status else _flaky(first, statuses)
-        return first.model_copy(update={"attempts": statuses})
+        times = []
+        for _ in range(self._repeats if first and first.compile_time else 0):
+            if not (time := (yield Attempt(False, Cache.REFILLED, is_repeat=True)).compile_time):
+                break
+            times.append({name: cost.cpu_s for name, cost in time.phases.items()})
+        return first.model_copy(update={"attempts": statuses, "repeated_compiles": tuple(times)})
 
     def _cold(self, attempt: Attempt) -> Series:
         result = yield from _confirmed((yield attempt), Cache.EMPTY)

@@ -12,8 +12,9 @@ from pathlib import Path
 from compilebench.errors import UserError
 from compilebench.system import disk
 
-TOOLCHAINS, MARKERS, COSTS = "toolchains", "allowed", "costs"
-OURS = re.compile(rf"{TOOLCHAINS}|{MARKERS}|{COSTS}|[0-9a-f]{{12}}")  # the last is a torch's own cache
+TOOLCHAINS, MARKERS, COSTS, SOURCES, LINKS = "toolchains", "allowed", "costs", "sources", "links"
+# The last is a torch's own cache.
+OURS = re.compile(rf"{TOOLCHAINS}|{MARKERS}|{COSTS}|{SOURCES}|{LINKS}|[0-9a-f]{{12}}")
 OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 

@@ -13,13 +13,14 @@ from typing import Any
 
 import psutil
 
-from compilebench.records import protocol
+from compilebench.records import generated_code, protocol
 from compilebench.records.result import Result, Status
 from compilebench.sweep.activity import Activity
 from compilebench.sweep.family_memory import FamilyMemory
 from compilebench.sweep.relay import Relay
 from compilebench.sweep.server import ForkServer, signal_task
 from compilebench.system import disk, machine
+from compilebench.system.files import digest
 from compilebench.system.redaction import Secrets
 from compilebench.text import death
 
@@ -36,6 +37,7 @@ class CaseProcess:
         self.result = Result(case=task.case, status=Status.CRASH)  # what is known so far, until `end`
         self.finished: protocol.Finished | None = None
         self.learned: Any = None
+        self.code = ""  # that it generated
         self.wants_quiet = self.awaits_quiet = False
         self.is_short_of_card_memory = False
         self.reached_compiler = False
@@ -167,8 +169,12 @@ class CaseProcess:
         seen = {"elapsed_s": active_s, "peak_rss_bytes": peak, "host": platform.node()}
         ending = {} if self.finished else self._stopped or self._cause_of_death(code)
         result = self.finished.result if self.finished else self.result
+        secrets = Secrets(self.task.folder)
+        if generated := generated_code.take(self.task.folder):
+            self.code = secrets.redact(generated.text)
+            seen |= {"code_digest": digest(self.code.encode())[:16], "kernels": generated.kernels}
         result = result.model_copy(update={**seen, **ending, "batched": self._used_unity_build})
-        self.result = Secrets(self.task.folder).redact_record(result)
+        self.result = secrets.redact_record(result)
 
     def _cause_of_death(self, code: int) -> dict[str, Any]:
         if code == -signal.SIGKILL and machine.oom_kills() > self._oom_kills:

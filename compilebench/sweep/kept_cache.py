@@ -22,7 +22,7 @@ def kept_cache(environment: Environment) -> Path:
     Torch keys a kernel by its source and its flags, so it would reuse one that was built from older headers.
     """
     folder = cache_home() / installation(environment)
-    cache = folder / f"models-{revision(environment)}"
+    cache = folder / f"models-{revision(environment.torch_path)}"
     for outdated in folder.glob("*"):
         if outdated != cache:
             shutil.rmtree(outdated, ignore_errors=True)
@@ -54,6 +54,12 @@ class ModelCache:
                 _add_missing(self.replacement, current)
             else:
                 self._make_current(self.replacement)
+
+    def extend(self) -> None:
+        """Later cases get the replacement's files too."""
+        assert self.replacement
+        with self._alone():
+            _add_missing(self.replacement, self._current() or self.kept)
 
     def release(self) -> None:
         self._holds.close()
@@ -105,9 +111,10 @@ def installation(environment: Environment) -> str:
     return digest(f"{environment.torch_path} {environment.compiler} {environment.cpu}".encode())[:12]
 
 
-def revision(environment: Environment) -> str:
-    parts = (Path(environment.torch_path, name) for name in ("include", "lib"))
-    return digest(repr([sorted(_stamps(str(part))) for part in parts if part.is_dir()]).encode())[:12]
+def revision(torch_path: str) -> str:
+    parts = (Path(torch_path, name) for name in ("include", "lib"))
+    stamps = (stamp for part in parts if part.is_dir() for stamp in _stamps(str(part)))
+    return digest(repr(sorted((path.removeprefix(torch_path), time) for path, time in stamps)).encode())[:12]
 
 
 def _stamps(folder: str) -> Iterator[tuple[str, int]]:

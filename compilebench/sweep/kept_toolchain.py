@@ -28,7 +28,7 @@ def kept_toolchain(environment: Environment, folder: Path) -> Iterator[Path | No
     the unity build's probe may record its passes.
     """
     settings = f"{environment.executable} {environment.variables}"
-    key = digest(f"{installation(environment)} {revision(environment)} {settings}".encode())[:12]
+    key = digest(f"{installation(environment)} {revision(environment.torch_path)} {settings}".encode())[:12]
     try:
         kept = cache_home() / TOOLCHAINS / key
     except UserError:  # going without costs only time

@@ -18,7 +18,9 @@ from compilebench.sweep.session import Session
 from compilebench.text import indented
 
 
-def new_run(out: Path, session: Session, planned: list[Planned], elsewhere: list[Planned]) -> Run:
+def new_run(
+    out: Path, session: Session, planned: list[Planned], elsewhere: list[Planned], pairing: str | None = None
+) -> Run:
     manifest = Manifest(
         started=session.started,
         directory=session.request.directory,
@@ -30,6 +32,7 @@ def new_run(out: Path, session: Session, planned: list[Planned], elsewhere: list
         toolchain=session.toolchain,
         cases=tuple(item.case for item in planned),
         elsewhere=tuple(item.case for item in elsewhere),
+        pairing=pairing,
     )
     return folder.create(out, manifest)
 

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from compilebench.errors import UserError
-from compilebench.records import protocol
+from compilebench.records import coverage, protocol
 from compilebench.system import disk, orphans
 from compilebench.text import printable, redact
 
@@ -94,7 +94,7 @@ def _answer(connection: Connection, if_too_slow: str) -> Any:
 
 
 @contextlib.contextmanager
-def fork_server(only_cpu: bool, directory: str, timed: bool) -> Iterator[ForkServer]:
+def fork_server(only_cpu: bool, directory: str, timed: bool, records: bool = False) -> Iterator[ForkServer]:
     temporary = disk.temporary()
     temporary.require_room()
     with (
@@ -105,6 +105,7 @@ def fork_server(only_cpu: bool, directory: str, timed: bool) -> Iterator[ForkSer
         environment = {"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
         environment["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/server-cache"
         environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or asking if there is a GPU would spoil forks
+        environment[coverage.SWITCH] = "1" * records
         if not timed:  # huge pages for large tensors, which a timing must not get unasked
             environment.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         if only_cpu:  # or Dynamo would initialise a GPU before the fork

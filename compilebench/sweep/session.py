@@ -38,11 +38,18 @@ TINY_MODEL_TIMEOUT_S = 30
 
 @contextlib.contextmanager
 def start_up(
-    request: Request, say: Callable[[str], None] = lambda _: None, timed: bool = True, remote_device: str = ""
+    request: Request,
+    say: Callable[[str], None] = lambda _: None,
+    timed: bool = True,
+    remote_device: str = "",
+    records: bool = False,
 ) -> Iterator["Session"]:
-    """`remote_device` is given when the cases will run on other machines, which have that device."""
+    """`remote_device` is given when the cases will run on other machines, which have that device.
+
+    If it `records`, each worker reports the functions that it has executed.
+    """
     only_cpu = bool(remote_device) or request.query.devices == ("cpu",)
-    with fork_server(only_cpu, request.directory, timed) as server:
+    with fork_server(only_cpu, request.directory, timed, records) as server:
         yield Session(request, server, say, remote_device)
 
 

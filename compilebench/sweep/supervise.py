@@ -1,7 +1,7 @@
 """Takes each case of a sweep through its attempts, with the folders and the cache that each one needs."""
 
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from pathlib import Path
 
@@ -11,12 +11,14 @@ from compilebench.records.result import Result
 from compilebench.runs.folder import Run
 from compilebench.sweep.attempts import Attempts, Cache
 from compilebench.sweep.case_process import CaseProcess
+from compilebench.sweep.coverage.tracker import Recording, Tracker
 from compilebench.sweep.kept_cache import ModelCache
 from compilebench.sweep.plan import Planned
 from compilebench.sweep.relay import Relay
 from compilebench.sweep.resources import Placement
 from compilebench.sweep.scheduler import Scheduler
 from compilebench.sweep.session import Session
+from compilebench.sweep.turns import Turns
 from compilebench.system import disk
 from compilebench.system.files import digest
 
@@ -24,7 +26,21 @@ TRACES = "traces"  # their folder, within a case's private one
 
 
 class Supervisor:
-    def __init__(self, session: Session, run: Run, todo: list[Planned], kept_cache: Path | None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        run: Run,
+        todo: list[Planned],
+        kept_cache: Path | None,
+        tracker: Tracker | None = None,
+        turns: Turns | None = None,
+    ) -> None:
+        """The cases start in the order of `todo`, as far as they fit."""
+        self._tracker = tracker
+        self._turns = turns
+        self._repeats = turns.repeats(len(todo)) if turns and not kept_cache else 0
+        self._recordings: defaultdict[str, list[Recording]] = defaultdict(list)
+        self._code: defaultdict[str, dict[str | None, str]] = defaultdict(dict)  # of each attempt, by digest
         self._session = session
         self._run = run
         self._kept_cache = kept_cache
@@ -36,7 +52,7 @@ class Supervisor:
         self._caches: dict[str, ModelCache] = {}
         self._faulted: set[str] = set()
         self.scheduler = Scheduler(self._limits, self._start, CaseProcess.wait)
-        for planned in sorted(todo, key=lambda planned: -planned.cost_s):
+        for planned in todo:
             self.scheduler.submit(planned, session.demand(planned.case, planned.memory_bytes))
 
     @property
@@ -65,13 +81,18 @@ class Supervisor:
             if self._kept_cache:
                 self._caches[case.id] = ModelCache(self._kept_cache, case)
             is_empty = case.id in self._caches and self._caches[case.id].was_empty
-            self._attempts[case.id] = Attempts(self._settings, is_empty)
+            avoids_kept = bool(self._tracker and not self._tracker.may_use_kept_cache(case))
+            self._attempts[case.id] = Attempts(self._settings, is_empty, avoids_kept, self._repeats)
         attempts = self._attempts[case.id]
+        if self._turns:
+            self._turns.wait(case.id, attempts.next.is_repeat)
         folder, shared = self._folder(case.id), self._folder(case.eager_side)
-        if not attempts.is_warm:
+        if not (attempts.is_warm or attempts.next.is_repeat):
             shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(exist_ok=True)
-        if self._sharers[case.eager_side] > 1:
+        if (
+            self._sharers[case.eager_side] > 1 and not self._tracker
+        ):  # each case must execute all its own work
             shared.mkdir(exist_ok=True)
         task = protocol.Measure(
             case,
@@ -82,6 +103,7 @@ class Supervisor:
             memory_limit=self._limits.worker_memory_bytes,
             unity_build=attempts.next.unity_build,
             is_warm_start=attempts.is_warm,
+            is_repeat=attempts.next.is_repeat,
             shared=shared if shared.exists() else None,
             traces=folder / TRACES / self._run.traces(case).name,
         )
@@ -108,6 +130,18 @@ class Supervisor:
         attempts = self._attempts[case.id]
         if process.finished and process.finished.own_fault:
             self._faulted.add(case.id)
+        self._code[case.id][result.code_digest] = process.code
+        if self._tracker:
+            result = result.model_copy(update={"compile_time": None})  # recording slows a compile
+            executed, is_cold = (
+                process.finished.executed if process.finished else None,
+                attempts.next.cache is Cache.EMPTY,
+            )
+            self._recordings[case.id].append(Recording(executed, is_cold))
+            is_first = len(self._recordings[case.id]) == 1 and not is_cold
+            if is_first and result and executed and self._tracker.has_missed_edit(case, executed):
+                self._attempts[case.id] = Attempts(self._settings, avoids_kept=True)
+                return None
         if result.compile_time:
             kind = "keep" if attempts.next.cache is Cache.KEPT else "cold"
             labelled = result.compile_time.model_copy(update={"cache": kind, "alone": process.compiled_alone})
@@ -115,6 +149,9 @@ class Supervisor:
         if (final := attempts.record(result)) is None:
             return None
         del self._attempts[case.id]
+        self._run.write_code(case, self._code.pop(case.id).get(final.code_digest, ""))
+        if self._tracker:
+            self._tracker.add(final, self._recordings.pop(case.id))
         shutil.rmtree(process.task.folder, ignore_errors=True)
         self._sharers[case.eager_side] -= 1
         if not self._sharers[case.eager_side]:
@@ -123,5 +160,7 @@ class Supervisor:
             if attempts.replaces_cache:
                 cache.mend()
                 self._faulted.discard(case.id)
+            elif attempts.avoids_kept and final:
+                cache.extend()
             cache.release()
         return final

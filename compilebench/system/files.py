@@ -14,11 +14,11 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str | bytes) -> None:
     write_each_atomically(path.parent, {path.name: text})
 
 
-def write_each_atomically(folder: Path, texts: Mapping[str, str]) -> None:
+def write_each_atomically(folder: Path, texts: Mapping[str, str | bytes]) -> None:
     """By file name. No file gets its name until all are on the disk, so they can be flushed together."""
     if not texts:
         return
@@ -27,7 +27,7 @@ def write_each_atomically(folder: Path, texts: Mapping[str, str]) -> None:
     try:
         for (path, partial), text in zip(files, texts.values(), strict=True):
             with _blamed(path):
-                partial.write_bytes(text.encode())
+                partial.write_bytes(text.encode() if isinstance(text, str) else text)
         _flush_together(files)
         for path, partial in files:
             with _blamed(path):

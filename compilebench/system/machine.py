@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -73,3 +74,9 @@ def _read(path: Path) -> str:
     with contextlib.suppress(OSError):
         return path.read_text()
     return ""
+
+
+def keep_to_one_core() -> None:
+    """Threads that do this take turns on the same core, and so see the same changes in its speed."""
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

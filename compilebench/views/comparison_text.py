@@ -20,16 +20,18 @@ from compilebench.records import torch_source
 from compilebench.runs.folder import Manifest
 from compilebench.runs.rows import Metric, Row
 from compilebench.text import one_line, one_line_each
+from compilebench.views.code_text import print_code_diffs
 from compilebench.views.grid import Styled
 from compilebench.views.terminal import say, say_each
 
+SAME_CODE = "its generated code is the same, so this is noise unless a library, a guard or a wrapper changed"
 HEADINGS = ("compiled", "eager", "speedup", "compile", "memory")
 MARKS = {Change.REGRESSED: "!", Change.IMPROVED: "*"}
 STYLES = {Change.REGRESSED: "bold red", Change.IMPROVED: "green", Change.UNCHANGED: "dim"}
 NOTABLE_DRIFT = math.log(1.25)
 
 
-def print_comparison(out: Console, comparison: Comparison) -> None:
+def print_comparison(out: Console, comparison: Comparison, with_code: bool = False) -> None:
     cases = sorted(comparison.cases, key=lambda case: (list(Change).index(case.overall), case.key))
     labels = _labels(cases)
     say(out, "\n".join([*_opening(comparison), ""]))
@@ -48,7 +50,10 @@ def print_comparison(out: Console, comparison: Comparison) -> None:
     for case in cases:
         if remarks := list(_remarks(case)):
             say(out, "\n  ".join([case.key, *remarks]) + "\n")
-    say(out, "\n".join([*_means(comparison, labels), *_closing(comparison)]))
+    if with_code:
+        print_code_diffs(out, comparison, labels)
+    say(out, "\n".join([*_means(comparison, labels), *_phases(comparison), *_code(cases, labels, with_code)]))
+    say(out, "\n".join(_closing(comparison)))
 
 
 def _opening(comparison: Comparison) -> Iterator[str]:
@@ -142,6 +147,9 @@ def _remarks(case: CaseChange) -> Iterator[str]:
     for metric, figure in case.figures.items():
         if figure.change in MARKS:
             yield f"{metric} {figure.change}: {_describe(figure)}"
+    is_faster_or_slower = Metric.SPEEDUP in case.figures and case.figures[Metric.SPEEDUP].change in MARKS
+    if is_faster_or_slower and case.code_changed is False and new.kernels is not None:
+        yield SAME_CODE
     breaks = old.graph_breaks, new.graph_breaks
     if None not in breaks and breaks[0] != breaks[1]:
         yield f"graph breaks: {_was(*breaks)}"
@@ -160,6 +168,32 @@ def _means(comparison: Comparison, labels: dict[str, str]) -> Iterator[str]:
     for names, metrics in dropped.items():
         which = "" if len(metrics) == len(comparison.means) else f" of {', '.join(metrics)}"
         yield f"  Dropped out{which}: {', '.join(names)}"
+
+
+def _phases(comparison: Comparison) -> Iterator[str]:
+    timed = (case for case in comparison.cases if Metric.COMPILE in case.figures)
+    if kept := sum(any(row and row.cached for row in (case.old, case.new)) for case in timed):
+        yield f"  Compile time is not compared in {kept} of the cases, because caches were kept."
+    if comparison.phases:
+        yield "Compile CPU time of a case by phase, with 95% intervals:"
+    for phase, change, old_s, shift, reach, pairs in comparison.phases:
+        seconds = _was(*(f"{value:.3g} s" for value in (old_s, old_s * math.exp(shift))))
+        interval = f"{_percent(shift)}, from {_percent(shift - reach)} to {_percent(shift + reach)}"
+        yield f"  {phase:<17}{seconds} ({interval}) over {pairs}" + f", {change}" * (change in MARKS)
+
+
+def _code(cases: list[CaseChange], labels: dict[str, str], is_shown: bool) -> Iterator[str]:
+    known = [case for case in cases if case.code_changed is not None]
+    if changed := [case for case in known if case.code_changed]:
+        advice = "" if is_shown else " (`compare --code` shows how)"
+        yield f"The generated code changed in {len(changed)} of {len(known)} cases{advice}:"
+    elif known:
+        yield f"The generated code is the same in {len(known)} of {len(known)} cases."
+    elif is_shown:
+        yield "No case has its generated code in both runs."
+    for case in changed:
+        kernels = [row.kernels for row in (case.old, case.new) if row]
+        yield f"  {labels[case.key]}" + f" (kernels: {_was(*kernels)})" * (kernels[0] != kernels[1])
 
 
 def _closing(comparison: Comparison) -> Iterator[str]:

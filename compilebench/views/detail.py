@@ -108,6 +108,9 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
         yield from (("  recompile", guard) for guard in capture.failed_guards)
     if (trace := Path(f"{run.traces(case)}{COMPILER_TRACE}")).exists():
         yield "trace", shlex.join(["tlparse", str(trace)])
+    if result.code_digest:
+        kernels = "" if result.kernels is None else f", {result.kernels} kernels"
+        yield "code", f"{run.code(case)} ({result.code_digest}{kernels})"
     if run.log(case).exists():
         yield "log", str(run.log(case))
     yield "repro", repro(case, run.manifest)

@@ -6,6 +6,7 @@ import time
 from contextlib import AbstractContextManager
 
 from compilebench.records import protocol
+from compilebench.records.generated_code import Graph
 from compilebench.records.hooks import Hook
 from compilebench.records.result import Result
 from compilebench.worker.shared_files import SharedFiles
@@ -43,6 +44,9 @@ class WorkerContext:
 
     def note_compiler_cpu(self, seconds: float) -> None:
         """Of all the case's compiles, with whatever builds were used."""
+
+    def note_code(self, graph: Graph) -> None:
+        """Of the program that is checked first, and timed."""
 
     def log(self, error: BaseException) -> None:
         logging.getLogger("compilebench").info("the case raised", exc_info=error)

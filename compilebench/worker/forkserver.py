@@ -21,10 +21,11 @@ from types import ModuleType
 from typing import NoReturn
 
 from compilebench.errors import UserError
-from compilebench.records import protocol
+from compilebench.records import coverage, protocol
 from compilebench.records.hooks import UPDATE
 from compilebench.system import machine, orphans
 from compilebench.text import describe
+from compilebench.worker.coverage import Recorder
 from compilebench.worker.perf import allocator
 
 OLDEST_TORCH = (2, 11)
@@ -35,7 +36,10 @@ TORCHVISION_FIX = (
 
 
 class Server:
-    def __init__(self, supervisor: Connection, lifeline: int, scratch: str) -> None:
+    def __init__(
+        self, supervisor: Connection, lifeline: int, scratch: str, recorder: Recorder | None
+    ) -> None:
+        self._recorder = recorder
         self._supervisor = supervisor
         self._lifeline = lifeline
         self._scratch = scratch
@@ -62,9 +66,9 @@ class Server:
             case protocol.Import(suites, loaders):
                 _import("torch._dynamo", "torch", "Install torch 2.11 or newer: pip install torch")
                 _require_new_enough(sys.modules["torch"].__version__)
-                _import(
-                    "compilebench.worker.tasks", "compilebench's hooks into torch", f"{UPDATE}."
-                ).preload()
+                _import("compilebench.worker.tasks", "compilebench's hooks into torch", f"{UPDATE}.").preload(
+                    self._recorder
+                )
                 for suite in suites:
                     if suite.loader and not suite.source_dir:
                         _import(suite.loader, f"the {suite.name} suite", suite.catalog.install)
@@ -116,7 +120,7 @@ class Server:
                 os.dup2(log.fileno(), 2)
             if not machine.fork_is_safe():
                 self._spawn(request.task, channel)
-            _perform(request.task, channel, self._lifeline)
+            _perform(request.task, channel, self._lifeline, self._recorder)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -143,7 +147,11 @@ class Server:
 
 
 def _perform(
-    task: protocol.Task, channel: int, lifeline: int, warming: protocol.WarmUp | None = None
+    task: protocol.Task,
+    channel: int,
+    lifeline: int,
+    recorder: Recorder | None,
+    warming: protocol.WarmUp | None = None,
 ) -> None:
     def die_with_supervisor() -> None:
         os.read(lifeline, 1)
@@ -159,7 +167,7 @@ def _perform(
         toolchain.warm_up(warming)
     gc.enable()
     multiprocessing.set_start_method(None, force=True)  # the warm-up has fixed it, and a model may choose
-    tasks.perform(task, Connection(channel))
+    tasks.perform(task, Connection(channel), recorder)
 
 
 def _require_new_enough(version: str) -> None:
@@ -193,10 +201,11 @@ def _main() -> None:
         _fork_by_default()
     for descriptor in (channel, lifeline):
         os.set_inheritable(int(descriptor), False)
+    recorder = Recorder() if os.environ[coverage.SWITCH] else None
     if Path(scratch).is_dir():
-        Server(Connection(int(channel)), int(lifeline), scratch).serve()
+        Server(Connection(int(channel)), int(lifeline), scratch, recorder).serve()
     task, warming = pickle.loads(Path(scratch).read_bytes())
-    _perform(task, int(channel), int(lifeline), warming)
+    _perform(task, int(channel), int(lifeline), recorder, warming)
 
 
 if __name__ == "__main__":

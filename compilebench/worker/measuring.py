@@ -26,6 +26,7 @@ class MeasureOptions:
 
     flops: bool = True
     compile_time: bool = False
+    only_compiles: bool = False  # and gives no verdict
     speed: bool = False
     fewest_pairs: int | None = None
     profiles: bool = False

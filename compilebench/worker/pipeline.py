@@ -118,13 +118,16 @@ def run_case(
         stack.enter_context(compilation.begun(result.eager_rng))
         stack.callback(lambda: context.note_compiler_cpu(compilation.cpu_s))
         context.start_compiling(result.ended(Status.CRASH))
-        compiled, *_, generators = runner.run(eager, RunOptions(), compilation, contextlib.nullcontext)
+        with compilation.reporting_code(context.note_code):
+            compiled, *_, generators = runner.run(eager, RunOptions(), compilation, contextlib.nullcontext)
 
         context.enter("checking")
         result.capture = compilation.capture()
         if not compilation.graph_runs:
             return result.ended(Status.NOT_COMPILED, compilation.why_no_graph())
         result.compile_time = compilation.cost() if options.compile_time else None
+        if options.only_compiles:
+            return result.ended(Status.INCONCLUSIVE)
         result.note(*compilation.notes())
         used = {Hook.COUNTERS: True, Hook.PHASES: options.compile_time, Hook.FLOPS: options.flops}
         result.note_loss({hook for hook in compilation.broken if used.get(hook)})

@@ -9,17 +9,21 @@ import threading
 import traceback
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import psutil
 import torch
 
-from compilebench.records import protocol
+from compilebench.records import generated_code, protocol
+from compilebench.records.coverage import Executed
 from compilebench.records.hooks import Hook
 from compilebench.records.result import Result, Status
+from compilebench.system import machine
 from compilebench.system.files import digest
 from compilebench.text import one_line
 from compilebench.worker.compile import backends, cache_keys, toolchain
 from compilebench.worker.context import WorkerContext
+from compilebench.worker.coverage import Recorder
 from compilebench.worker.device_lock import DeviceLock
 from compilebench.worker.internals import device_use
 from compilebench.worker.perf import openmp
@@ -31,14 +35,19 @@ MEASURING = (protocol.TIMING, protocol.MEASURING_MEMORY)
 
 
 class SupervisedContext(WorkerContext):
-    def __init__(self, task: protocol.Measure, supervisor: Connection) -> None:
+    def __init__(self, task: protocol.Measure, supervisor: Connection, recorder: Recorder | None) -> None:
+        if recorder:
+            recorder.begin_case()
+        self._recorder = recorder
+        self._task = task
         self._supervisor = supervisor
         self._sending = threading.Lock()
         self._case = task.case
         self._clock = protocol.PausableClock(task.folder)
         self._limit = task.memory_limit // (task.case.ddp or 1)
         is_kept = task.settings.cache == "keep"
-        self.graph_cache_tag = cache_keys.GraphCacheTag(task.cache, task.case.id) if is_kept else None
+        has_graphs = is_kept or task.is_repeat
+        self.graph_cache_tag = cache_keys.GraphCacheTag(task.cache, task.case.id) if has_graphs else None
         self.out_of_disk = False
         self.shared = references = SharedFiles(None if task.case.ddp else task.shared)  # ranks make every run
         if is_kept and not task.case.ddp:
@@ -72,6 +81,8 @@ class SupervisedContext(WorkerContext):
             self._needs_warm_up = False
             if backends.is_torchs(self._case.backend) and backends.uses_inductor(self._case.backend):
                 toolchain.warm_up_worker(self._case.device)
+        if self._recorder and entered == protocol.LOADING_MODEL:
+            self._recorder.begin_model()
         if self._shares_device and entered not in MEASURING:
             _give_back_device_memory()
         if self._device_lock:
@@ -101,8 +112,12 @@ class SupervisedContext(WorkerContext):
                 self.send(protocol.Quiet(wanted=False))
 
     def start_compiling(self, so_far: Result) -> None:
+        if self._recorder:  # it reuses no graph, which would hide the code that makes one
+            self._recorder.end_model()
+        elif self._task.is_repeat:
+            machine.keep_to_one_core()
         # What another backend reads, apart from its modules, is not known.
-        if self.graph_cache_tag and not so_far.as_written and backends.is_torchs(self._case.backend):
+        elif self.graph_cache_tag and not so_far.as_written and backends.is_torchs(self._case.backend):
             self.graph_cache_tag.reuse()
         self.send(protocol.Known(so_far))
         if lock := self._device_lock:
@@ -111,6 +126,17 @@ class SupervisedContext(WorkerContext):
             with contextlib.suppress(AttributeError, ImportError):
                 device_use.surround_benchmarks(functools.partial(lock.exclusive, linger=True))
         super().start_compiling(so_far)
+
+    def note_code(self, graph: generated_code.Graph) -> None:
+        if Hook.CODE not in self.broken:
+            with contextlib.suppress(OSError):  # a full disk must not look like the compiler's fault
+                generated_code.append(self._task.folder, graph)
+
+    def executed(self) -> Executed | None:
+        generated = str(self._task.folder.parent), str(self._task.cache)
+        return (
+            self._recorder.executed(str(Path(torch.__file__).parent), generated) if self._recorder else None
+        )
 
     def note_short_of_device_memory(self) -> None:
         self.send(protocol.Notice.SHORT_OF_DEVICE_MEMORY)

@@ -16,28 +16,31 @@ from compilebench.text import describe
 from compilebench.worker import internals, self_test, setup
 from compilebench.worker.compile import unity_probe
 from compilebench.worker.compile.toolchain import warm_up
+from compilebench.worker.coverage import Recorder
 from compilebench.worker.ddp.ranks import OtherRanks
 from compilebench.worker.environment_query import query_environment
-from compilebench.worker.internals import inductor_use
+from compilebench.worker.internals import dynamo, inductor_use
 from compilebench.worker.measuring import MeasureOptions
 from compilebench.worker.pipeline import run_case
 from compilebench.worker.probe.probes import run_probe
 from compilebench.worker.supervised import SupervisedContext
 
 
-def preload() -> None:
+def preload(recorder: Recorder | None) -> None:
     """Do, before the fork, the lazy imports that every case would otherwise repeat."""
     self_test.lacking_names(with_inductor=False)
+    for hook in recorder.hooks if recorder else ():
+        dynamo.never_trace(hook)
     importlib.import_module("scipy.special")
     internals.registered_backends()
 
 
-def perform(task: protocol.Task, supervisor: Connection) -> None:
+def perform(task: protocol.Task, supervisor: Connection, recorder: Recorder | None) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the supervisor asks where a hung case is before it kills it
     sys.path.append(str(Path.cwd()))  # for package.module:name, but last, so that it shadows no library
     if isinstance(task, protocol.Measure):
-        _measure(task, supervisor)
+        _measure(task, supervisor, recorder)
     elif isinstance(task, protocol.BuildHeader):
         with contextlib.suppress(Exception):  # the warm-up builds what is missing, and reports any fault
             internals.build_header(task.toolchain)
@@ -54,8 +57,8 @@ def perform(task: protocol.Task, supervisor: Connection) -> None:
 
 
 def _options(task: protocol.Measure) -> MeasureOptions:
-    if task.is_warm_start:
-        return MeasureOptions(flops=False, compile_time=True)
+    if task.is_warm_start or task.is_repeat:
+        return MeasureOptions(flops=False, compile_time=True, only_compiles=task.is_repeat)
     timed, traces = not task.settings.accuracy, None if task.probe else task.traces
     return MeasureOptions(
         flops=not task.probe,
@@ -67,12 +70,12 @@ def _options(task: protocol.Measure) -> MeasureOptions:
     )
 
 
-def _measure(task: protocol.Measure, supervisor: Connection) -> None:
+def _measure(task: protocol.Measure, supervisor: Connection, recorder: Recorder | None) -> None:
     task = setup.take_card(task)
     case = task.case
     report_new_secrets(task.folder)
     ranks = OtherRanks(task) if case.ddp else None
-    context = SupervisedContext(task, supervisor)
+    context = SupervisedContext(task, supervisor, recorder)
     own_fault = False
     try:
         if ranks:
@@ -93,6 +96,6 @@ def _measure(task: protocol.Measure, supervisor: Connection) -> None:
         reason = f"compilebench itself failed while {context.phase}: {describe(error)}"
         result, own_fault = Result(case=case, status=Status.INCONCLUSIVE, reason=reason), True
     if result or not ranks or ranks.are_alive():
-        context.send(protocol.Finished(result, own_fault, context.out_of_disk))
+        context.send(protocol.Finished(result, own_fault, context.out_of_disk, context.executed()))
     else:
         signal.pause()  # the loss of a rank is the cause, and is being reported

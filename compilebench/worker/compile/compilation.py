@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from compilebench.records.case import Case
+from compilebench.records.generated_code import Graph
 from compilebench.records.hooks import Hook
 from compilebench.records.result import Capture, CompileTime, Cost
 from compilebench.text import describe
@@ -59,6 +60,8 @@ class Compilation:
         self._mark = self._read()
         self._spent: defaultdict[str, Seconds] = defaultdict(lambda: np.zeros(2))
         self._calls: list[_Call] = []
+        self._on_code: Callable[[Graph], None] | None = None
+        self._captured: list[torch.fx.GraphModule] | None = None  # until Inductor generates something
 
     @classmethod
     def of(
@@ -95,6 +98,28 @@ class Compilation:
             if self._own == "kept" and self._fullgraph:
                 stack.enter_context(dynamo.refusing_graph_breaks())
             yield
+
+    @contextlib.contextmanager
+    def reporting_code(self, on_code: Callable[[Graph], None]) -> Iterator[None]:
+        """Inductor's, as it is generated. If there is none, the graphs that the backend was given."""
+        self._on_code, self._captured = on_code, []
+        try:
+            with dynamo.reporting_code(self):
+                yield
+        finally:
+            for graph in self._captured or ():
+                with contextlib.suppress(Exception):  # the backend may have left it in any state
+                    on_code(Graph(graph.code, is_inductors=False))
+            self._on_code = self._captured = None
+
+    def graph_captured(self, graph: torch.fx.GraphModule) -> None:
+        if self._captured is not None:
+            self._captured.append(graph)
+
+    def code_generated(self, code: str) -> None:
+        self._captured = None
+        if self._on_code:
+            self._on_code(Graph(code, is_inductors=True))
 
     def forget(self) -> None:
         """The next call compiles afresh."""

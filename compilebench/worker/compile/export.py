@@ -1,9 +1,11 @@
 """torch.export and AOTInductor as backends: traced on the first call, and checked like any other."""
 
 import tempfile
+import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -36,7 +38,7 @@ class Exporter:
             if program is None:
                 listener.phase_entered("export")
                 try:
-                    program = self._build(model, calls)
+                    program = self._build(model, calls, listener)
                 finally:
                     listener.phase_left()
             listener.graph_ran()
@@ -45,7 +47,9 @@ class Exporter:
 
         return run
 
-    def _build(self, model: Callable[..., Any], calls: Sequence[Call]) -> Callable[..., Any]:
+    def _build(
+        self, model: Callable[..., Any], calls: Sequence[Call], listener: CompileListener
+    ) -> Callable[..., Any]:
         module = model if isinstance(model, torch.nn.Module) else _Function(model)
         varying = list(inputs.varying_dimensions(calls))
         # Export takes a dimension of size 1 to be fixed, so it traces the call that has fewest of those.
@@ -63,9 +67,18 @@ class Exporter:
             exported = torch.export.export(
                 module, *calls[place], dynamic_shapes=shapes if dims else None, strict=self.strict
             )
+        listener.graph_captured(exported.graph_module)
         if not self.ahead_of_time:
             return exported.module()
-        return internals.build_ahead_of_time(exported, f"{tempfile.mkdtemp()}/model.pt2")
+        program = internals.build_ahead_of_time(exported, file := f"{tempfile.mkdtemp()}/model.pt2")
+        with zipfile.ZipFile(file) as package:  # whose names begin with a hash, and end in their kind
+            sources = sorted((name for name in package.namelist() if name.endswith(".cpp")), key=_kind)
+            listener.code_generated("\n".join(package.read(name).decode() for name in sources))
+        return program
+
+
+def _kind(name: str) -> list[str]:
+    return Path(name).suffixes
 
 
 class _Function(torch.nn.Module):

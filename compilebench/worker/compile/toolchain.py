@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from compilebench.errors import UserError
+from compilebench.records.generated_code import Graph
 from compilebench.records.hooks import Hook
 from compilebench.records.protocol import WarmUp
 from compilebench.system import machine
@@ -77,6 +78,7 @@ def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> 
         raise UserError(f"Inductor needs a C++ compiler, and found none that runs. {INSTALL_COMPILER}")
     internals.set_compile_threads(machine.cores())
     compilation = Compilation("inductor", time.monotonic, broken=broken)
+    graphs: list[Graph] = []
     try:
         with contextlib.ExitStack() as stack:
             try:
@@ -87,11 +89,14 @@ def _compile_a_kernel(device: str, toolchain: Path, broken: frozenset[Hook]) -> 
             # Never from a kept cache, which would hide a compiler that has broken since.
             internals.use_cache(Path(tempfile.mkdtemp()))
             stack.enter_context(internals.without_compile_pool())
+            stack.enter_context(compilation.reporting_code(graphs.append))
             with torch.no_grad(), compilation.begun(), compilation.metered(), compilation.forward():
                 compilation.compile(_one_line)(torch.ones(3, 3, device=device))
     except Exception as error:
         quoted = complaint(error)
         raise UserError(f"Inductor cannot compile a one-line function: {quoted}\n{_fix(error)}") from None
+    if compilation.graph_runs and not any(graph.is_inductors for graph in graphs):
+        broken |= {Hook.CODE}
     reports_phases = not compilation.graph_runs or compilation.saw_phases("codegen", "build")
     return broken if reports_phases else broken | {Hook.PHASES}
 

@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 import torch._inductor.config
 
+from compilebench.records.torch_source import CPP_BUILD
 from compilebench.worker.internals.dynamo import untraced
 
 ENTRY = "kernel"  # the name of each kernel's function, and of the module that its binding defines
@@ -31,8 +32,7 @@ class KernelBuilder(Protocol):
 
 
 def cpp_build_files() -> list[Path]:
-    names = "async_compile", "codecache", "config", "cpp_builder", "cpu_vec_isa"
-    return [file for name in names if (file := inductor_folder() / f"{name}.py").exists()]
+    return [file for name in CPP_BUILD if (file := inductor_folder().parent / name).exists()]
 
 
 def inductor_folder() -> Path:

@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from types import CodeType
 from typing import Any, Protocol
 from unittest import mock
 
@@ -39,6 +40,8 @@ class PhaseListener(Protocol):
 
 class CompileListener(PhaseListener, Protocol):
     def graph_compiled(self) -> None: ...
+    def graph_captured(self, graph: torch.fx.GraphModule) -> None: ...
+    def code_generated(self, code: str) -> None: ...
     def backend_raised(self, error: Exception) -> None: ...
     def graph_ran(self) -> None: ...
 
@@ -49,6 +52,19 @@ def untraced(hook: Callable[..., Any]) -> Any:
     Dynamo would then trace whatever hook is called, as if it were the model's own code.
     """
     return torch.compiler.disable(hook)
+
+
+def never_trace(hook: CodeType) -> None:
+    """For a hook that is called too often to be wrapped."""
+    eval_frame.skip_code(hook)
+
+
+def reporting_code(listener: CompileListener) -> AbstractContextManager[Any]:
+    """Inductor is imported by now if the backend uses it, since its toolchain has been prepared."""
+    if not (module := sys.modules.get("torch._inductor.graph")):
+        return contextlib.nullcontext()
+    hook = staticmethod(untraced(lambda code: listener.code_generated(code)))
+    return mock.patch.object(module.GraphLowering, "save_output_code", hook, create=True)
 
 
 def reporting_phases(listener: PhaseListener) -> AbstractContextManager[Any]:
@@ -80,10 +96,11 @@ def reporting_graphs(listener: CompileListener) -> AbstractContextManager[Any]:
     """Tell `listener` of each graph that is compiled meanwhile, and of each of its runs."""
     call_backend = output_graph.OutputGraph.call_user_compiler
 
-    def call_backend_and_count(*args: Any, **kwargs: Any) -> Callable[..., Any]:
+    def call_backend_and_count(output: Any, gm: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         listener.graph_compiled()
+        listener.graph_captured(gm)
         try:
-            graph: Any = call_backend(*args, **kwargs)
+            graph: Any = call_backend(output, gm, *args, **kwargs)
         except Exception as error:
             listener.backend_raised(error)
             raise

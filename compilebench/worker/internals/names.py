@@ -13,6 +13,7 @@ NAMES = MappingProxyType(
             "torch._dynamo.output_graph:OutputGraph.call_user_compiler",
             "torch._dynamo.eval_frame:_callback_from_stance",
             "torch._dynamo.eval_frame:OptimizedModule",
+            "torch._dynamo.eval_frame:skip_code",
             "torch._dynamo:error_on_graph_break",
             "torch._dynamo:lookup_backend",
             "torch._dynamo:maybe_mark_dynamic",

@@ -9,9 +9,10 @@ from compilebench.runs.run_table import RunTable
 ELSEWHERE = "in another shard"
 NOT_SELECTED = "not selected"
 OTHER_CONFIGURATION = "of another configuration"
+ON_PURPOSE = (Skip.NOT_FAST, Skip.NOT_APPLICABLE, Skip.NOT_AFFECTED)
 
 
-class Coverage:
+class Scope:
     """What a run was asked to cover. A CSV file has no manifest, so it was asked for everything."""
 
     def __init__(self, run: RunTable, by_name: bool) -> None:
@@ -35,7 +36,7 @@ class Coverage:
     def left_out(self, wanted: Row, found: Row | None) -> str:
         """Why the run left a case out on purpose, or "" if it ran it or should have."""
         if found:
-            return found.skip if found.skip in (Skip.NOT_FAST, Skip.NOT_APPLICABLE) else ""
+            return found.skip if found.skip in ON_PURPOSE else ""
         if not self._manifest:
             return ""
         options = self._manifest.options

@@ -1,0 +1,1 @@
+"""`ab` and `bisect`, which start `compilebench run` under other torches and compare what it writes."""

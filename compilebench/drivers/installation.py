@@ -1,0 +1,105 @@
+"""A torch that the user names by its interpreter or its folder, and `compilebench run` under it."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compilebench.drivers import lending
+from compilebench.errors import UserError
+from compilebench.runs import folder
+from compilebench.sweep.interpreter import Interpreter
+
+EITHER = "a Python interpreter, or a folder that holds torch/"
+ERROR = "Error: "  # as `cli/main.py` prints it
+COMPLETED = (0, 1)  # the exit codes of a run that has a result for each case
+
+
+def located(text: str) -> Path:
+    """Links are not followed, since a virtual environment's interpreter is one."""
+    path = Path(os.path.expanduser(text))  # noqa: PTH111, since Path's raises for an unknown user
+    if not (found := path if text and path.exists() else shutil.which(text)):
+        raise UserError(f"{text} does not exist. Name {EITHER}.")
+    return Path(found).absolute()
+
+
+class Sweep:
+    """A running `compilebench run`, each line of whose output goes to `say`."""
+
+    def __init__(self, process: subprocess.Popen[str], out: Path, say: Callable[[str], None]) -> None:
+        self._process = process
+        self._out = out
+        self._complaint = "it printed nothing"
+        self._reader = threading.Thread(target=self._read, args=(say,), daemon=True)
+        self._reader.start()
+
+    def failure(self) -> str:
+        """Waits for it, and returns why it could not run its cases, or nothing if it could."""
+        self._reader.join()
+        return "" if self._process.wait() in COMPLETED and folder.has_run(self._out) else self._complaint
+
+    def _read(self, say: Callable[[str], None]) -> None:
+        is_named = False
+        for line in map(str.rstrip, self._process.stdout or ()):
+            say(line)
+            if line and not is_named:
+                self._complaint, is_named = line.removeprefix(ERROR), line.startswith(ERROR)
+
+
+@dataclass(frozen=True)
+class Installation:
+    executable: str
+    variables: dict[str, str]
+
+    @classmethod
+    def at(cls, path: Path) -> "Installation":
+        if (path / "torch" / "__init__.py").is_file():
+            return cls(sys.executable, _searching_first(path))
+        if path.is_dir() and not (path := path / "bin" / "python").exists():
+            raise UserError(f"{path.parents[1]} is not {EITHER}.")
+        python = Interpreter.ask(str(path), os.curdir)
+        python.require_torch()
+        is_ours = str(path) == sys.executable
+        return cls(str(path), dict(os.environ) if is_ours else _searching_first(lending.folder_for(python)))
+
+    @contextlib.contextmanager
+    def running(
+        self, words: Sequence[str], out: Path, say: Callable[[str], None], *descriptors: int
+    ) -> Iterator[Sweep]:
+        with subprocess.Popen(
+            [
+                self.executable,
+                "-P",
+                "-u",
+                "-m",
+                "compilebench",
+                "run",
+                *words,
+                f"--out={out}",
+                "--no-summary",
+            ],
+            env=self.variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            pass_fds=descriptors,
+            start_new_session=True,  # so that it is interrupted once, from here
+        ) as process:
+            sweep = Sweep(process, out, say)
+            try:
+                yield sweep
+            finally:
+                process.terminate()
+                sweep.failure()
+
+
+def _searching_first(place: Path) -> dict[str, str]:
+    places = filter(None, [str(place), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(places)}

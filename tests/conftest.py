@@ -1,4 +1,5 @@
 import csv
+import gzip
 import os
 import re
 import shutil
@@ -28,6 +29,14 @@ script, trace = torch.jit._script.script, torch.jit._trace.trace
 def read_csv(path):
     with Path(path).open(newline="") as file:
         return list(csv.DictReader(file))
+
+
+def stored_text(run):
+    """All that a run folder holds, whether compressed or not."""
+    files = filter(Path.is_file, run.rglob("*"))
+    return b"".join((gzip.decompress if f.suffix == ".gz" else bytes)(f.read_bytes()) for f in files).decode(
+        "latin-1"
+    )
 
 
 def repeated(flag, file, *names):

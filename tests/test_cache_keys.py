@@ -34,6 +34,7 @@ def _(x):
 MODEL = "import acme, torch\ndef build():\n    return (lambda x: acme.double(x.sin())), torch.randn(8)\n"
 
 
+@pytest.mark.slow
 def test_a_kept_graph_does_not_outlive_an_edit_to_a_librarys_lowering(tmp_path):
     site = tmp_path / "site-packages"
     site.mkdir()

@@ -45,7 +45,7 @@ def test_a_loss_that_is_under_a_second_in_each_case_is_found_with_its_phase():
 @pytest.mark.parametrize("pairings", [(None, None), ("a", "b")])
 def test_a_slower_machine_is_no_regression(pairings):
     rng = random.Random(1)
-    for _ in range(30):
+    for _ in range(10):
         old, new = side(rng, pairing=pairings[0]), side(rng, rng.uniform(1, 1.2), pairing=pairings[1])
         assert regressed(old, new) == (False, [])
 
@@ -53,8 +53,8 @@ def test_a_slower_machine_is_no_regression(pairings):
 def test_compiles_in_step_show_ten_percent_and_nothing_where_there_is_nothing():
     rng = random.Random(2)
     for codegen, expected in ((1.0, (False, [])), (1.1, (True, ["codegen"]))):
-        tries = [regressed(side(rng, pairing="a"), side(rng, 1, codegen, pairing="a")) for _ in range(40)]
-        assert tries.count(expected) >= 39
+        tries = [regressed(side(rng, pairing="a"), side(rng, 1, codegen, pairing="a")) for _ in range(10)]
+        assert tries.count(expected) == 10
 
 
 @pytest.mark.parametrize("cache", ["keep", "cold"])

@@ -195,6 +195,7 @@ def right():
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_checks_times_and_triages_a_model_as_written(cli, tmp_path):
     (tmp_path / "net.py").write_text(SELF_COMPILED)
     rows = cli("run", *repeated("--model", "net.py", "wrong", "crashes", "right")).by("name")

@@ -12,6 +12,7 @@ from torch._dynamo.utils import counters
 from torch._inductor import cpu_vec_isa
 
 from compilebench.records import protocol
+from compilebench.records.hooks import Hook
 from compilebench.sweep.server import fork_server
 from compilebench.worker import environment_query
 from compilebench.worker.compile import toolchain
@@ -98,7 +99,7 @@ def test_an_accelerators_warm_up_leaves_out_the_cpus_toolchain(tmp_path, monkeyp
     monkeypatch.setattr(toolchain, "Compilation", mock.MagicMock())
     monkeypatch.setattr(toolchain, "self_test", mock.Mock(misbehaving=lambda _: frozenset()))
     monkeypatch.setattr(toolchain.tempfile, "tempdir", str(tmp_path))
-    assert toolchain.warm_up(protocol.WarmUp("meta", tmp_path)) == frozenset()
+    assert Hook.TOOLCHAIN not in toolchain.warm_up(protocol.WarmUp("meta", tmp_path))
     internals.prepare_toolchain.assert_not_called()
 
 

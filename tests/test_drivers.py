@@ -118,7 +118,7 @@ def test_ab_then_bisect(cli, tmp_path, bare_python):
         file.write(WRONG)
     installed = set(tmp_path.glob("bare/lib/*/site-packages/*"))
     words = f"--model={SMALL}:mlp", "--backend=eager", "--backend=aot_eager", "--out=ab", "--drift=10000"
-    done = cli("ab", bare_python, "edited", *words)
+    done = cli("ab", bare_python, "edited", *words, PYTHONPATH=str(tmp_path / "edited"))
     assert (done.code, "new failure: pass -> fail_accuracy" in done.stdout) == (1, True), (
         done.stdout + done.stderr
     )

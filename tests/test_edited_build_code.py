@@ -73,5 +73,6 @@ def check_with(tmp_path_factory):
         pytest.param(FLAG_FOR_SHORT_SOURCES, "stock", 0, 1, id="flag-for-short-sources"),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_is_tested(check_with, edit, build, edited_kernels, explanations):
     assert check_with(edit) == (build, edited_kernels, explanations)

@@ -15,7 +15,9 @@ from compilebench.records.target import Target
 REAL = sorted((Path(__file__).parent / "faults" / "real").glob("*.py"))
 DYNAMOS_OWN = {"frozen_shuffle", "lost_python_log", "rounded_batch_size"}
 BOTH_MODES = pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
-MODELS = pytest.mark.parametrize("build", [small.cnn, bert.build], ids=["cnn", "bert"])
+MODELS = pytest.mark.parametrize(
+    "build", [small.cnn, pytest.param(bert.build, marks=pytest.mark.slow)], ids=["cnn", "bert"]
+)
 
 
 def check_real(path, backend):

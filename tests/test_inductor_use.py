@@ -39,6 +39,7 @@ def sweep(cli, tmp_path):
     return sweep
 
 
+@pytest.mark.slow
 def test_only_a_backend_seen_to_do_without_inductor_loses_its_freezing_case(sweep):
     run = sweep("plain wrapper crashes", "--freezing")
     rows = run.by("backend")
@@ -48,6 +49,7 @@ def test_only_a_backend_seen_to_do_without_inductor_loses_its_freezing_case(swee
     assert folder.read(run.out).manifest.toolchain
 
 
+@pytest.mark.slow
 def test_a_missing_compiler_stops_the_sweep_only_at_a_backend_that_needs_one(sweep, tmp_path):
     run = sweep("plain own_kernels wrapper", "--jobs=1", CXX="no-such-compiler")
     assert [row["status"] for row in run.rows] == ["pass", "pass", "skipped"]

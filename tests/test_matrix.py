@@ -62,6 +62,7 @@ def test_fullgraph_makes_a_break_an_error(cli):
     assert {row["fullgraph"]: row["status"] for row in run.rows} == {"False": "pass", "True": "fail_to_run"}
 
 
+@pytest.mark.slow
 def test_the_closing_table_names_the_fastest_that_passed(cli):
     backends = repeated("--backend", PROBES, "slow", "wrong_on_a_warm_cache")
     run = cli(
@@ -98,6 +99,7 @@ def test_backends_share_one_reference_and_exporters_are_checked(cli, tmp_path):
     assert (tmp_path / "references").read_text() == "xxx"  # one a call
 
 
+@pytest.mark.slow
 def test_aot_inductor_serves_other_shapes():
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU())
     result = compilebench.check(model, torch.randn(2, 8), backend="aot_inductor", dynamic=True)
@@ -156,6 +158,7 @@ def test_a_dry_run_of_a_profile_prints_the_plan_and_writes_nothing(cli, tmp_path
     assert "Did you mean nightly" in cli("run", "--profile", "nighty").stderr
 
 
+@pytest.mark.slow
 def test_a_spawned_case_gives_the_verdict_of_a_forked_one(cli, tmp_path):
     forked = cli("run", *CNN, "--backend=aot_eager", "--accuracy").rows[0]
     (tmp_path / "run").rename(tmp_path / "forked")

@@ -9,7 +9,7 @@ from unittest import mock
 
 import psutil
 import pytest
-from conftest import COMMAND, UNRULY, repeated, until
+from conftest import COMMAND, UNRULY, repeated, stored_text, until
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,8 +18,8 @@ SECRETS = {"HUB_TOKEN": TOKEN, "DEPLOY_KEY": KEY}
 
 
 def leaks(folder):
-    files = filter(Path.is_file, folder.rglob("*"))
-    return [file for file in files if any(part in file.read_bytes() for part in (TOKEN.encode(), b"MIIEv"))]
+    text = stored_text(folder)
+    return [part for part in (TOKEN, "MIIEv") if part in text]
 
 
 @pytest.mark.parametrize("victim", ["supervisor", "fork server"])
@@ -105,6 +105,6 @@ def build():
 def test_a_secret_that_the_model_sets_itself_stays_out_of_the_run(cli, tmp_path):
     (tmp_path / "net.py").write_text(DOTENV)
     run = cli("run", "--model", "net.py:build", "--backend", "eager", "--accuracy")
-    stored = "".join(file.read_text() for file in run.out.rglob("*.*"))
+    stored = stored_text(run.out)
     assert "using <$GITHUB_PAT>" in stored
     assert "very-secret" not in stored

@@ -8,7 +8,7 @@ import subprocess
 import pandas as pd
 import pytest
 import torch
-from conftest import PLANTED, SMALL, TESTS, invoke, read_csv, repeated
+from conftest import PLANTED, SMALL, TESTS, invoke, read_csv, repeated, stored_text
 
 from compilebench.runs.columns import LEADING_COLUMNS
 
@@ -78,6 +78,7 @@ def test_show_splits_the_compile_by_phase(timm_run):
     assert "Did you mean" in invoke(timm_run.out.parent, "show", "run", "deit_tiny_patch16_225").stderr
 
 
+@pytest.mark.slow
 def test_repro_gives_the_same_verdict_from_anywhere(cli, tmp_path):
     shutil.copy(PLANTED, tmp_path / "it's $HOME.py")
     options = [
@@ -119,7 +120,7 @@ def test_users_models(cli):
     assert "no speedup, because it recompiled while being timed" in rows["counts_calls"]["notes"]
     assert "must return (model, inputs" in rows["returns_no_inputs"]["reason"]
     assert rows["unloadable"]["reason"] == "RuntimeError: no weights for <$HUB_TOKEN>"
-    assert not [file for file in run.out.rglob("*") if file.is_file() and SECRET in file.read_text()]
+    assert SECRET not in stored_text(run.out)
 
 
 def test_training_is_timed_children_count_and_the_check_is_repeated_after_timing(cli):
@@ -132,6 +133,7 @@ def test_training_is_timed_children_count_and_the_check_is_repeated_after_timing
     assert late["reason"].startswith("call 1 repeated at the end, output")
 
 
+@pytest.mark.slow
 def test_a_kept_cache_is_reused(cli, own_caches):
     built = []
     for _ in range(2):

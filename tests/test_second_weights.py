@@ -154,6 +154,7 @@ def test_constants_are_not_jittered_so_their_ties_excuse_nothing():
 
 
 @pytest.mark.parametrize("flags", [(), ("--training", "--constant-weights")], ids=["loaded", "constant"])
+@pytest.mark.slow
 def test_triage_writes_a_script_that_loads_the_second_set(cli, tmp_path, flags):
     (tmp_path / "net.py").write_text(
         "import torch\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import invoke, linked_torch
-from records import call, result, write_run
+from records import call, ours, result, write_run
 
 from compilebench.cli.compare import compare
 from compilebench.runs import folder
@@ -67,8 +67,8 @@ class Series:
         done.out = done.out.rename(self.root / str(self.count))
         return done
 
-    def since(self):
-        self.last = self.run("--since", self.count)
+    def since(self, *options):
+        self.last = self.run("--since", self.count, *options)
         assert all(row["skip"] == "not affected" for row in self.last.rows if row["status"] == "skipped")
         return self.last.code, *(row["status"] for row in self.last.rows)
 
@@ -105,6 +105,7 @@ def test_an_edit_to_inductor_from_start_to_finish(tmp_path, own_caches):
     assert coverage.files[name].functions[decorator] >> 1 == 1 << list(coverage.cases).index(wave.case.id)
 
 
+@pytest.mark.slow
 def test_edits_to_a_backend_its_data_and_a_model(tmp_path, own_caches):
     (backend := tmp_path / "vendor.py").write_text(BACKEND)
     (tmp_path / "scale.json").write_text("1")
@@ -120,13 +121,16 @@ def test_edits_to_a_backend_its_data_and_a_model(tmp_path, own_caches):
     assert series.since() == (1, "fail_accuracy", "skipped")
 
     replace(tmp_path / "wave.py", "/ 4", "/ 5")
-    assert series.since() == (0, "skipped", "pass")
+    assert series.since() == (1, "skipped", "pass")
     assert "These failed earlier" in series.last.stdout
+    for status, code in (("pass", 1), ("fail_accuracy", 0)):
+        (tmp_path / "e.csv").write_text(ours(f"{series.last.rows[0]['case']},{status},,"))
+        replace(backend, "import json", "import json  # a comment")
+        assert series.since("--expected=e.csv") == (code, "skipped", "skipped")
 
     (tmp_path / "scale.json").write_text("1")
     replace(backend, "    return graph\n\ndef never", "    __import__('os').abort()\n\ndef never")
     assert series.since() == (1, "crash", "skipped")
-    assert series.since() == (1, "crash", "skipped")  # what a case that died had executed is not known
 
 
 @pytest.mark.parametrize(

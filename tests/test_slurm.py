@@ -138,6 +138,7 @@ def wait_for(path, process):
         time.sleep(0.1)
 
 
+@pytest.mark.slow
 def test_a_real_slurm_survives_a_cancelled_job_and_a_killed_submitter(slurm, cli, tmp_path, monkeypatch):
     gate, out = tmp_path / "gate", tmp_path / 'it\'s a "run" #1; $(touch pwned)'
     monkeypatch.setenv("GATE", str(gate))

@@ -74,6 +74,7 @@ def test_the_torchvision_catalog_has_every_classifier_and_segmenter():
     assert set(installed("torchvision").catalog.models) == expected
 
 
+@pytest.mark.slow
 def test_the_small_suites_run_and_call_overhead_stays_out_of_the_mean(cli):
     names = "softmax:3x5", "vhp:mlp", "python_lstm", "lstm", "deepspeech", "squeezenet1_1", "overhead:trivial"
     outcome = cli("run", "--fast", "--backend", "eager", *(f"--model={name}" for name in names))

@@ -45,7 +45,9 @@ def test_each_fatal_backend_gets_its_status_and_the_sweep_goes_on(cli):
     assert any("in hangs" in log.read_text() for log in (run.out / "logs").iterdir())
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
+@pytest.mark.parametrize(
+    "ending", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL], ids=["ctrl-c", "kill-9"]
+)
 def test_a_stopped_sweep_loses_nothing_leaves_nothing_and_resumes(ending, cli, tmp_path):
     gate, scratch = tmp_path / "gate", tmp_path / "scratch"
     scratch.mkdir()

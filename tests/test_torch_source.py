@@ -15,6 +15,7 @@ from compilebench.runs import folder
 EDITED = "_inductor/codegen/cpp.py"
 
 
+@pytest.mark.slow
 def test_resume_refuses_an_edit_and_rerun_failed_names_it(cli, tmp_path):
     file, path = linked_torch(tmp_path / "edited", EDITED), {"PYTHONPATH": str(tmp_path / "edited")}
     (tmp_path / "net.py").write_text("def build(): 1 / 0")

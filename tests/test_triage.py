@@ -52,6 +52,7 @@ def test_cases_that_raise_the_same_are_narrowed_once(cli):
     assert_narrowed(swept.out, "raises_on_erf", triaged.stdout)
 
 
+@pytest.mark.slow
 def test_wrong_results_and_crashes_are_narrowed_one_by_one_if_they_come_back(cli):
     backends = repeated("--backend", NARROW, "tanh_for_erf", "crashes_on_erf", "wrong_once")
     swept = cli("run", "--accuracy", "--model", f"{NARROW}:gated", *backends)
@@ -76,6 +77,7 @@ def test_wrong_results_and_crashes_are_narrowed_one_by_one_if_they_come_back(cli
         ),
     ],
 )
+@pytest.mark.slow
 def test_real_miscompilations_get_their_stage_and_a_script(cli, name, backend, findings):
     assert has_bug(REAL / f"{name}.py"), "this test needs a bug that the default torch has"
     cli("run", "--accuracy", "--model", f"{REAL / name}.py:build", "--backend", backend)
@@ -84,6 +86,7 @@ def test_real_miscompilations_get_their_stage_and_a_script(cli, name, backend, f
     assert [finding for finding in findings if finding not in outcome.stdout] == []
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_repeated_call_in_a_plain_function_gets_a_script(cli, tmp_path):
     cli(
         "run",

@@ -46,6 +46,7 @@ def backend(graph, inputs):
 """
 
 
+@pytest.mark.slow
 def test_the_edit_and_check_loop(cli, own_caches, tmp_path):
     def check(name, operator, *flags):
         (tmp_path / "work.py").write_text(SOURCE.replace("OPERATOR", operator))

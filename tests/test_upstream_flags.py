@@ -111,6 +111,7 @@ def test_a_batch_size_file_is_read_as_people_save_it(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_loop_over_only_adds_rows_to_the_output_and_spares_other_files(cli, tmp_path):
     line = "run", "--accuracy", "--backend=eager", "--output", "a.csv", "--only"
     for name in ("cnn", "broken_in_two"):

@@ -94,8 +94,11 @@ def run(**typed: Any) -> Exit:
         return code or Exit.SOME_FAILED
     if code:
         return code
-    if tracker and baseline and (why := since.why_untested(tracker)):
-        raise UserError(why)
+    if tracker and baseline:
+        has_failed = any(result.status.is_failure for result in finished.results)
+        if not has_failed and (why := since.why_untested(tracker)):
+            raise UserError(why)
+        finished = since.with_earlier_failures(finished, tracker)
     if expected_file:
         return Exit.OK if gate.print_check(console, finished, expected_file) else Exit.SOME_FAILED
     return Exit.SOME_FAILED if any(result.status.is_failure for result in finished.results) else Exit.OK
@@ -129,7 +132,7 @@ def _options(given: dict[str, Any]) -> tuple[Options, str, "Run | None"]:
     elif given["only_case"]:
         earlier = folder.read(given["rerun_failed"])
         options, directory = recorded_options.to_repeat(
-            earlier, [given["only_case"]], options, given["directory"]
+            earlier, list(given["only_case"]), options, given["directory"]
         )
         options = options.with_settings(coverage=False)
     elif given["rerun_failed"]:

@@ -109,7 +109,9 @@ def declared() -> list[click.Option]:
         ),
         # For the runs that `bisect` and `ab` start.
         click.Option(["--no-summary"], hidden=True, is_flag=True),
-        click.Option(["--only-case"], hidden=True),  # for --rerun-failed to run, even if it passed
+        click.Option(
+            ["--only-case"], hidden=True, multiple=True
+        ),  # for --rerun-failed to run, even if it passed
         click.Option(["--turns"], hidden=True, type=int),  # the socket on which to ask for them
         *(option for name, axis in axes() for option in _axis_options(name, axis)),
         _value("--batch-size-file", "CSV", "name,size lines, which win over --batch-size.", PATH),

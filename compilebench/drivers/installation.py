@@ -58,14 +58,14 @@ class Installation:
 
     @classmethod
     def at(cls, path: Path) -> "Installation":
-        if (path / "torch" / "__init__.py").is_file():
+        if _holds_torch(path):
             return cls(sys.executable, _searching_first(path))
         if path.is_dir() and not (path := path / "bin" / "python").exists():
             raise UserError(f"{path.parents[1]} is not {EITHER}.")
-        python = Interpreter.ask(str(path), os.curdir)
+        python = Interpreter.ask(str(path), os.curdir, _searching_first())
         python.require_torch()
         is_ours = str(path) == sys.executable
-        return cls(str(path), dict(os.environ) if is_ours else _searching_first(lending.folder_for(python)))
+        return cls(str(path), _searching_first() if is_ours else _searching_first(lending.folder_for(python)))
 
     @contextlib.contextmanager
     def running(
@@ -100,6 +100,18 @@ class Installation:
                 sweep.failure()
 
 
-def _searching_first(place: Path) -> dict[str, str]:
-    places = filter(None, [str(place), os.environ.get("PYTHONPATH")])
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(places)}
+def _searching_first(*first: Path) -> dict[str, str]:
+    """The user's own path loses any torch, which would hide the one that they have named."""
+    own = (
+        each
+        for each in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        if each and not _holds_torch(Path(each))
+    )
+    others = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return (
+        others | {"PYTHONPATH": places} if (places := os.pathsep.join([*map(str, first), *own])) else others
+    )
+
+
+def _holds_torch(place: Path) -> bool:
+    return (place / "torch" / "__init__.py").is_file()

@@ -160,7 +160,7 @@ class Supervisor:
             if attempts.replaces_cache:
                 cache.mend()
                 self._faulted.discard(case.id)
-            elif attempts.avoids_kept and final:
-                cache.extend()
+            elif self._tracker and attempts.avoids_kept and final:
+                (cache.mend if self._tracker.edit.may_change_builds else cache.extend)()
             cache.release()
         return final

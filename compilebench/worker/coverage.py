@@ -3,6 +3,7 @@
 import dis
 import inspect
 import os
+import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -33,7 +34,8 @@ class Recorder:
         self._monitoring.use_tool_id(TOOL, "compilebench")
         self._monitoring.register_callback(TOOL, self._monitoring.events.PY_START, self._on_start)
         self._monitoring.set_events(TOOL, self._monitoring.events.PY_START)
-        self._on_audit = _audit_hook(self._opened)
+        self._commands: list[list[str]] = []
+        self._on_audit = _audit_hook(self._opened, self._commands)
         sys.addaudithook(self._on_audit)
 
     @property
@@ -43,6 +45,7 @@ class Recorder:
 
     def begin_case(self) -> None:
         self._before_fork = self._restart()
+        self._commands.clear()
 
     def begin_model(self) -> None:
         """Until `end_model`, whatever runs outside torch is the model's own code."""
@@ -57,14 +60,21 @@ class Recorder:
         before_fork = _by_file(self._before_fork, ignored)
         in_case = _by_file(self._before_model | self._started, ignored)
         libraries = (each.path for each in psutil.Process().memory_maps() if ".so" in each.path)
+        programs = [shutil.which(command[0]) or "" for command in self._commands]
+        words = (word for command in self._commands for word in command)
+        arguments = (str(Path(word).absolute()) for word in filter(os.path.isfile, words))
         # Torch reads all of its own source for the key of its caches.
         read = {
             file
-            for file in (*self._opened.copy(), *libraries)
+            for file in (*self._opened.copy(), *libraries, *filter(None, programs), *arguments)
             if not (file.startswith(ignored) or "__pycache__" in file)
             if not (file.startswith(f"{torch_path}/") and file.endswith(".py"))
         }
-        own = {file for file in _by_file(self._of_model, ignored) if not file.startswith(f"{torch_path}/")}
+        # Another Python process may execute any function, as Inductor's do of Triton's.
+        has_children = any(Path(program).name.startswith("python") for program in programs)
+        has_children |= any("/multiprocessing/popen_" in file for file in in_case)
+        unseen = before_fork | in_case if has_children else _by_file(self._of_model, ignored)
+        own = {file for file in unseen if not file.startswith(f"{torch_path}/")}
         whole = own | (read - before_fork.keys() - in_case.keys())
         return Executed(before_fork=before_fork, in_case=in_case, whole=sorted(whole))
 
@@ -84,10 +94,14 @@ class Recorder:
         return None
 
 
-def _audit_hook(opened: set[str]) -> Any:
+def _audit_hook(opened: set[str], commands: list[list[str]]) -> Any:
     def on_audit(event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(details[0], int) and details[2] & os.O_ACCMODE == os.O_RDONLY:
             opened.add(str(Path(os.fsdecode(details[0])).absolute()))
+        elif event == "subprocess.Popen":
+            commands.append(list(map(os.fsdecode, (details[0], *details[1]))))
+        elif event == "os.fork":
+            commands.append([sys.executable])
 
     return on_audit
 

@@ -21,6 +21,7 @@ from compilebench.records.result import Result, Status
 from compilebench.system import machine
 from compilebench.system.files import digest
 from compilebench.text import one_line
+from compilebench.worker import internals
 from compilebench.worker.compile import backends, cache_keys, toolchain
 from compilebench.worker.context import WorkerContext
 from compilebench.worker.coverage import Recorder
@@ -114,6 +115,7 @@ class SupervisedContext(WorkerContext):
     def start_compiling(self, so_far: Result) -> None:
         if self._recorder:  # it reuses no graph, which would hide the code that makes one
             self._recorder.end_model()
+            internals.forget_tuning(self._task.cache)
         elif self._task.is_repeat:
             machine.keep_to_one_core()
         # What another backend reads, apart from its modules, is not known.

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from compilebench.records import torch_source
-from compilebench.records.coverage import Coverage, File
+from compilebench.records.coverage import START_UP, Coverage, File
 from compilebench.sweep.coverage.outline import Outline
 from compilebench.sweep.coverage.sources import ABSENT, IN_TORCH, UNKNOWN, Sources
 
 MODULE_LEVEL = "module-level code"
+MOST_COMPARED = 50  # files, function by function. Any more count as changed throughout
 BUILDS_KERNELS = tuple(IN_TORCH + name for name in (*torch_source.CPP_BUILD, torch_source.TRITON_BUILD))
 
 
@@ -20,6 +21,10 @@ class ChangedCode(NamedTuple):
     part: str  # a function or `MODULE_LEVEL`, or "" for the whole file
     executed_by: int  # in the earlier run
     line: int | None = None  # of a function that is still there
+
+    @property
+    def is_function(self) -> bool:
+        return self.part not in ("", MODULE_LEVEL)
 
     def __str__(self) -> str:
         return f"{self.file}: {self.part}" if self.part else self.file
@@ -36,20 +41,23 @@ class Edit:
     due: dict[tuple[str, int], int] = field(default_factory=dict)
 
     @classmethod
-    def since(cls, earlier: Coverage, conditions: dict[str, str], sources: Sources) -> "Edit":
-        then = earlier.conditions
+    def since(
+        cls, earlier: Coverage, conditions: dict[str, str], sources: Sources, added: Iterable[str] = ()
+    ) -> "Edit":
+        """`added` are Python files that did not exist then."""
+        edit, then, compared = cls(), earlier.conditions, 0
         if changed := [name for name in then | conditions if then.get(name) != conditions.get(name)]:
-            return cls([ChangedCode(name, "", -1) for name in changed], True, -1, may_change_builds=True)
-        edit = cls()
-        for name, file in earlier.files.items():
+            edit = cls([ChangedCode(name, "", -1) for name in changed], True, -1, may_change_builds=True)
+        for name, file in (dict.fromkeys(added, File(version=ABSENT)) | earlier.files).items():
             if (version := sources.version(name)) == file.version != UNKNOWN:
                 edit.files[name] = file
                 continue
-            edit.has_touched_files = True
-            is_python = name.endswith(".py") and version not in (ABSENT, UNKNOWN)
-            old = sources.copy(file.version) if is_python else None
-            before, after = (None, None) if old is None else map(Outline.of, (old, sources.read(name)))
-            count = len(edit.changes)
+            before = after = None
+            if name.endswith(".py") and version not in (ABSENT, UNKNOWN) and compared < MOST_COMPARED:
+                old = b"" if file.version == ABSENT else sources.copy(file.version)
+                if old is not None:
+                    before, after, compared = Outline.of(old), Outline.of(sources.read(name)), compared + 1
+            count, edit.has_touched_files = len(edit.changes), True
             if before and after:
                 edit._compare(name, file, before, after)
             else:
@@ -63,7 +71,7 @@ class Edit:
         users = file.loaded | file.whole
         self.changes.append(ChangedCode(name, "", users))
         self.affected |= users
-        self.files[name] = File(whole=users)
+        self.files[name] = File(whole=users & ~START_UP)  # the next start-up is recorded afresh
 
     def _compare(self, name: str, file: File, before: Outline, after: Outline) -> None:
         old, new = before.functions, after.functions

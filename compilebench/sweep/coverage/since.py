@@ -67,7 +67,7 @@ def opening(earlier: Run, tracker: Tracker) -> str:
 
 
 def closing(tracker: Tracker) -> Iterator[str]:
-    if failed := [f"{case}: {status}" for case, status in tracker.unaffected.items() if status.is_failure]:
+    if failed := [f"{case}: {status}" for case, status in tracker.earlier_failures.items()]:
         yield f"These failed earlier, and the edit cannot have mended them:\n{indented(failed)}"
     for cases, heading in ((START_UP, "Only the start-up executed"), (0, "No case executed")):
         if names := [str(change) for change in tracker.edit.changes if tracker.executes(change) == cases]:
@@ -77,11 +77,22 @@ def closing(tracker: Tracker) -> Iterator[str]:
 def why_untested(tracker: Tracker) -> str:
     """Why the run says nothing about the edit, if it does not."""
     edit = tracker.edit
-    if edit.changes and not any(map(tracker.executes, edit.changes)):
-        return "the edit is untested, because no case executed any of it."
+    decisive = [change for change in edit.changes if change.is_function] or edit.changes
+    if decisive and not any(map(tracker.executes, decisive)):
+        return "the edit is untested, because no case executed the code that is named above."
     if not edit.has_touched_files and not tracker.has_run_cases:
         return f"there is no edit to test, in {tracker.sources.torch_path} or in any file that a case used."
     return ""
+
+
+def with_earlier_failures(run: Run, tracker: Tracker) -> Run:
+    """For the exit code: a case that was skipped would fail a full sweep, as it failed an earlier one."""
+    failed = {
+        case_id: Result(case=run.finished[case_id].case, status=status, reason="in an earlier run")
+        for case_id, status in tracker.earlier_failures.items()
+        if case_id in run.finished
+    }
+    return replace(run, finished=run.finished | failed)
 
 
 def _why(status: Status) -> str:

@@ -12,7 +12,7 @@ from compilebench.records.coverage import START_UP, Coverage, Executed, File, bi
 from compilebench.records.result import Result, Status
 from compilebench.runs.folder import Run
 from compilebench.sweep.coverage.conditions import conditions
-from compilebench.sweep.coverage.edit import MODULE_LEVEL, ChangedCode, Edit, union
+from compilebench.sweep.coverage.edit import ChangedCode, Edit, union
 from compilebench.sweep.coverage.sources import IN_TORCH, Sources
 from compilebench.sweep.interpreter import Interpreter
 from compilebench.sweep.request import Request
@@ -34,9 +34,12 @@ class Tracker:
         python = Interpreter.ask(sys.executable, request.directory)
         self.sources = Sources(python.require_torch())
         self._torch_files = sorted(torch_source.files(self.sources.torch_path))
+        # All are recorded, so that an edit to one that no case loads can be named.
+        self._torch_modules = {IN_TORCH + name for name in self._torch_files if name.endswith(".py")}
         self._conditions = conditions(request, python, self._torch_files)
+        added = sorted(self._torch_modules - earlier.files.keys()) if earlier else []
         earlier = earlier or Coverage(conditions=self._conditions)
-        self.edit = Edit.since(earlier, self._conditions, self.sources)
+        self.edit = Edit.since(earlier, self._conditions, self.sources, added)
         self._bits = bits(earlier.cases)
         known = {case_id: status for case_id, status in earlier.cases.items() if status}
         affected = -1 if self.edit.affected & START_UP else self.edit.affected
@@ -49,6 +52,11 @@ class Tracker:
         self._loaded: defaultdict[str, int] = defaultdict(int)
         self._whole: defaultdict[str, int] = defaultdict(int)
         self._functions: defaultdict[str, defaultdict[int, int]] = defaultdict(lambda: defaultdict(int))
+
+    @property
+    def earlier_failures(self) -> dict[str, Status]:
+        """Of the cases that are not affected."""
+        return {case_id: status for case_id, status in self.unaffected.items() if status.is_failure}
 
     def may_use_kept_cache(self, case: Case) -> bool:
         """Only if what the cache hides is known, from a pass on an empty one."""
@@ -66,10 +74,11 @@ class Tracker:
         """A case that died, or that ran in several processes, stays unknown, and so always runs."""
         case, self.has_run_cases = result.case, True
         reports = [attempt.executed for attempt in attempts if attempt.executed]
-        if len(reports) < len(attempts) or result.status in UNREPEATABLE or case.ddp:
-            return
         bit = self._bits.setdefault(case.id, START_UP << (len(self._bits) + 1))
-        self._statuses[case.id] = result.status
+        if len(reports) == len(attempts) and result.status not in UNREPEATABLE and not case.ddp:
+            self._statuses[case.id] = result.status
+        if not result:  # a kept cache might hide whatever it fails on
+            self._passed_cold &= ~bit
         if result and attempts[-1].is_cold:
             self._passed_cold |= bit
         else:
@@ -89,13 +98,10 @@ class Tracker:
     def executes(self, change: ChangedCode) -> int:
         """The cases that executed it, then or now."""
         now = self._functions.get(change.file, defaultdict()).get(change.line or 0, 0)
-        is_import = change.part in ("", MODULE_LEVEL)
-        return change.executed_by | (self._loaded.get(change.file, 0) if is_import else now)
+        return change.executed_by | (now if change.is_function else self._loaded.get(change.file, 0))
 
     def save(self, run: Run) -> None:
-        """With all of torch's Python files, so that an edit to one that no case loads can be named."""
-        names = {*self.edit.files, *self._loaded, *self._whole}
-        names |= {IN_TORCH + name for name in self._torch_files if name.endswith(".py")}
+        names = {*self.edit.files, *self._loaded, *self._whole, *self._torch_modules}
         files = {name: self._file(name) for name in sorted(names)}
         self.sources.keep(files)
         cases = {case_id: self._statuses.get(case_id) for case_id in self._bits}

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import shutil
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -179,6 +180,13 @@ def cuda_graphs_in_use() -> bool:
 def use_cache(directory: Path) -> None:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(directory)
     os.environ["TRITON_CACHE_DIR"] = str(directory / "triton")
+
+
+def forget_tuning(cache: Path) -> None:
+    """Remove what benchmarks have decided, which no key ties to the code that decides."""
+    shutil.rmtree(cache / "cache", ignore_errors=True)
+    for file in cache.glob("*/*.best_config"):
+        file.unlink(missing_ok=True)
 
 
 def cpp_compiler() -> str:

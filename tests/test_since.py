@@ -98,6 +98,7 @@ def test_an_edit_to_inductor_from_start_to_finish(tmp_path, own_caches):
     coverage = folder.read(series.last.out).read_coverage()
     first = folder.read(tmp_path / "1").read_coverage()
     assert coverage.files["torch/_inductor/codecache.py"] == first.files["torch/_inductor/codecache.py"]
+    assert len(coverage.files["torch/backends/cpu/__init__.py"].functions) > 1  # which names the machine
     # Dynamo reads this function and never calls it.
     name = "torch/_dynamo/polyfills/builtins.py"
     lines = Path(torch.__file__).parents[1].joinpath(name).read_text().splitlines()

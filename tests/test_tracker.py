@@ -88,9 +88,9 @@ def test_a_save_during_a_sweep_costs_one_more_sweep(chain):
 
 
 RECORDING = """
-import subprocess, sys
+import pathlib, subprocess, sys
 from compilebench.worker.coverage import Recorder
-recorder = Recorder()
+recorder = Recorder(pathlib.Path())
 import helper
 recorder.begin_case()
 subprocess.run(sys.argv[1:], check=True)

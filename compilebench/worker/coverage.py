@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import json
 import os
 import shutil
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 import psutil
 
 from compilebench.records.coverage import Executed
+from compilebench.system.files import write_atomically
 
 TOOL = 4  # one that Python reserves for no kind of tool, so that a user's debugger or profiler still works
 # Dynamo and Triton never call the functions that they compile. They read them, with one of these.
@@ -24,7 +26,9 @@ Place = tuple[str, int]  # a function's file and first line
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, scratch: Path) -> None:
+        """`scratch` is the same for all the processes of a sweep."""
+        self._shared = scratch / "start-up"
         self._monitoring = vars(sys)["monitoring"]  # which Python 3.11 lacks
         self._started: set[Place] = set()
         self._opened: set[str] = set()
@@ -43,8 +47,13 @@ class Recorder:
         """They are called in the midst of a model's code, and are no part of it."""
         return self._on_start.__code__, self._on_audit.__code__
 
+    def add_to_start_up(self) -> None:
+        """For a process that prepares the sweep. No case inherits its memory, but all depend on its work."""
+        write_atomically(self._shared / f"{os.getpid()}.json", json.dumps(list(self._started)))
+
     def begin_case(self) -> None:
-        self._before_fork = self._restart()
+        prepared = (json.loads(file.read_bytes()) for file in self._shared.glob("*.json"))
+        self._before_fork = {(file, line) for places in prepared for file, line in places} | self._restart()
         self._commands.clear()
 
     def begin_model(self) -> None:

@@ -201,7 +201,7 @@ def _main() -> None:
         _fork_by_default()
     for descriptor in (channel, lifeline):
         os.set_inheritable(int(descriptor), False)
-    recorder = Recorder() if os.environ[coverage.SWITCH] else None
+    recorder = Recorder(Path(os.environ["TMPDIR"])) if os.environ[coverage.SWITCH] else None
     if Path(scratch).is_dir():
         Server(Connection(int(channel)), int(lifeline), scratch, recorder).serve()
     task, warming = pickle.loads(Path(scratch).read_bytes())

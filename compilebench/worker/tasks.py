@@ -41,19 +41,26 @@ def perform(task: protocol.Task, supervisor: Connection, recorder: Recorder | No
     sys.path.append(str(Path.cwd()))  # for package.module:name, but last, so that it shadows no library
     if isinstance(task, protocol.Measure):
         _measure(task, supervisor, recorder)
-    elif isinstance(task, protocol.BuildHeader):
+        return
+    answer = _set_up(task)
+    if recorder:
+        recorder.add_to_start_up()
+    supervisor.send(answer)
+
+
+def _set_up(
+    task: protocol.EnvironmentQuery | protocol.BuildHeader | protocol.WarmUp | protocol.TryUnityBuild,
+) -> object:
+    if isinstance(task, protocol.BuildHeader):
         with contextlib.suppress(Exception):  # the warm-up builds what is missing, and reports any fault
             internals.build_header(task.toolchain)
-        supervisor.send(None)
-    elif isinstance(task, protocol.TryUnityBuild):
-        supervisor.send(unity_probe.objection(task.passed))
-    else:
-        try:
-            supervisor.send(
-                query_environment(task) if isinstance(task, protocol.EnvironmentQuery) else warm_up(task)
-            )
-        except UserError as error:
-            supervisor.send(error)
+        return None
+    if isinstance(task, protocol.TryUnityBuild):
+        return unity_probe.objection(task.passed)
+    try:
+        return query_environment(task) if isinstance(task, protocol.EnvironmentQuery) else warm_up(task)
+    except UserError as error:
+        return error
 
 
 def _options(task: protocol.Measure) -> MeasureOptions:

@@ -1,13 +1,17 @@
 import random
 
-from records import call, result, timed, write_run
+import pytest
+from records import call, result, run_in_memory, timed, write_run
 
+from compilebench.analysis import comparison
+from compilebench.analysis.changes import Thresholds
 from compilebench.analysis.code_diff import distinct_hunks
 from compilebench.cli.compare import compare
 from compilebench.cli.merge import merge
 from compilebench.records import generated_code
 from compilebench.records.generated_code import Graph
 from compilebench.runs import folder
+from compilebench.runs.run_table import table_of
 
 WRAPPER = """# AOT ID: ['{count}_inference']
 _frozen_param0 = None  # device(type='cpu') torch.float32 (8,) (1,) {address}
@@ -105,3 +109,17 @@ def test_a_merge_keeps_the_code(tmp_path):
     assert [folder.read_code(tmp_path / "all", part.manifest.cases[0]) for part in parts] == [
         kernel(0, "a;")
     ] * 2
+
+
+@pytest.mark.parametrize(
+    ("digest", "slowdown", "same_libraries", "fails"),
+    [("a", 1.15, True, False), ("b", 1.15, True, True), ("a", 1.15, False, True), ("a", 1.4, True, True)],
+)
+def test_only_a_small_change_of_the_same_code_on_the_same_libraries_is_noise(
+    digest, slowdown, same_libraries, fails
+):
+    old, new = (
+        table_of(run_in_memory([timed(name, compiled=scale, code_digest=code, kernels=1) for name in "mn"]))
+        for scale, code in ((1, "a"), (slowdown, digest))
+    )
+    assert comparison.compare(old, new, Thresholds(same_libraries=same_libraries)).fails is fails

@@ -14,6 +14,8 @@ from compilebench.runs.rows import FAILED, Figure, Metric, Row
 
 # These have one sample each, so only the size of a change is tested: as a fraction, and in seconds or MB.
 LEAST_CHANGES = {Metric.COMPILE: (0.3, 1.0), Metric.MEMORY: (0.05, 1.0)}
+# The same kernels on the same libraries differ in speed from one process to the next, by up to about this.
+SAME_CODE_THRESHOLD = 0.25
 
 OUTPUT_CHANGED = "eager's own output changed, by more than rounding explains"
 TIMING_LOST = "it passes, but could no longer be timed; `compilebench show` says why"
@@ -37,6 +39,19 @@ class Thresholds:
     slowest: float = 0.0  # the furthest that the machine was seen to shift them, each way
     fastest: float = 0.0
     runs: int = 1  # each figure is the median of at least this many runs
+    same_libraries: bool = False  # both sides are known to have loaded the very same native code
+
+    def for_code_of(self, pairs: Iterable[Pair]) -> "Thresholds":
+        """If Inductor generated the same code on both sides, a small change in speed is noise."""
+        is_same = self.same_libraries and all(
+            old
+            and new
+            and new.group.backend == "inductor"
+            and new.kernels is not None
+            and old.code_digest == new.code_digest
+            for old, new in pairs
+        )
+        return replace(self, threshold=max(self.threshold, SAME_CODE_THRESHOLD)) if is_same else self
 
     def given(self, pairs: Iterable[Pair]) -> "Thresholds":
         """With the number of tests, and the drift that these pairs show."""

@@ -53,7 +53,7 @@ def compare(old: RunTable, new: RunTable, thresholds: Thresholds) -> Comparison:
     cases = []
     for before, after in pairs:
         if before and after and before.ran and after.ran:
-            figures = figure_changes(before, after, thresholds)
+            figures = figure_changes(before, after, thresholds.for_code_of([(before, after)]))
             cases.append(replace(case_change(before, after, new.is_timed), figures=figures))
         elif after and after.ran:
             cases.append(CaseChange(after.key, before, after, Change.NEW))
@@ -96,7 +96,8 @@ def _mean(metric: Metric, cases: list[CaseChange], thresholds: Thresholds) -> Me
     change = Change.UNCHANGED
     if metric is Metric.SPEEDUP and len(covered) > 1:  # every case may have lost too little to show alone
         loss = math.log(old.value / new.value)
-        if abs(loss) > thresholds.least(metric):
+        timed = ((case.old, case.new) for case in cases if metric in case.figures)
+        if abs(loss) > thresholds.for_code_of(timed).least(metric):
             shares = [Error(error.size / len(covered), error.freedom) for error in errors]
             change = beyond(loss, margin(shares))
     elif metric is Metric.COMPILE and len(covered) > 1:

@@ -30,7 +30,7 @@ def ab(
     OLD and NEW are each a Python interpreter, or a folder that holds torch/. Nothing is installed into
     either. The two sides of a case run back to back, into DIR/old and DIR/new. It exits as `compare` does.
     """
-    from compilebench.drivers.ab import run_both
+    from compilebench.drivers.ab import have_same_libraries, run_both
     from compilebench.drivers.installation import Installation, located
     from compilebench.runs import folder
     from compilebench.views import terminal
@@ -49,5 +49,6 @@ def ab(
     with folder.claimed(out, resume=False):
         run_both(sides, words, out, not asked["accuracy"], lambda line: terminal.say(console, line))
     console.print()
+    given["same_libraries"] = have_same_libraries(out / "old", out / "new")
     code: Exit = context.invoke(compare.compare, old=out / "old", new=out / "new", **given)
     return code

@@ -9,7 +9,9 @@ from typing import TextIO
 
 from compilebench.drivers.installation import Installation, Sweep
 from compilebench.errors import UserError
+from compilebench.runs import folder
 from compilebench.sweep import turns
+from compilebench.sweep.kept_cache import revision
 
 
 def run_both(
@@ -39,6 +41,13 @@ def run_both(
                 sweep = start(name, "--jobs=1", f"--turns={theirs.fileno()}", descriptors=[theirs.fileno()])
                 sweeps[stack.enter_context(ours.makefile("rw"))] = name, sweep
         turns.grant(list(sweeps), uuid.uuid4().hex, lambda channel: _finish(*sweeps[channel]))
+
+
+def have_same_libraries(*runs: Path) -> bool:
+    """Torch's version does not say so, since its libraries may have been built again."""
+    environments = (folder.read_manifest(run).environment for run in runs)
+    old, new = ((revision(each.torch_path), each.libraries, each.compiler) for each in environments)
+    return old == new
 
 
 def _finish(name: str, sweep: Sweep) -> None:

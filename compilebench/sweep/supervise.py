@@ -90,9 +90,8 @@ class Supervisor:
         if not (attempts.is_warm or attempts.next.is_repeat):
             shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(exist_ok=True)
-        if (
-            self._sharers[case.eager_side] > 1 and not self._tracker
-        ):  # each case must execute all its own work
+        # Under --coverage nothing is shared, since each case must execute all its own work.
+        if self._sharers[case.eager_side] > 1 and not self._tracker:
             shared.mkdir(exist_ok=True)
         task = protocol.Measure(
             case,
@@ -133,10 +132,8 @@ class Supervisor:
         self._code[case.id][result.code_digest] = process.code
         if self._tracker:
             result = result.model_copy(update={"compile_time": None})  # recording slows a compile
-            executed, is_cold = (
-                process.finished.executed if process.finished else None,
-                attempts.next.cache is Cache.EMPTY,
-            )
+            executed = process.finished.executed if process.finished else None
+            is_cold = attempts.next.cache is Cache.EMPTY
             self._recordings[case.id].append(Recording(executed, is_cold))
             is_first = len(self._recordings[case.id]) == 1 and not is_cold
             if is_first and result and executed and self._tracker.has_missed_edit(case, executed):

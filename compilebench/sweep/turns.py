@@ -53,10 +53,8 @@ def grant(channels: Sequence[TextIO], pairing: str, on_end: Callable[[TextIO], N
                 waiting[side] = turn
             else:
                 on_end(side)
-        running, answer = (
-            [side for side in channels if side in waiting and waiting[side] == min(waiting.values())],
-            "",
-        )
+        first, answer = min(waiting.values(), default=None), ""
+        running = [side for side in channels if side in waiting and waiting[side] == first]
         if running[1:] and not waiting[running[0]].repeat:
             running, ties = [running[ties % 2]], ties + 1
         for side in running:

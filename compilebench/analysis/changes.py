@@ -14,7 +14,7 @@ from compilebench.runs.rows import FAILED, Figure, Metric, Row
 
 # These have one sample each, so only the size of a change is tested: as a fraction, and in seconds or MB.
 LEAST_CHANGES = {Metric.COMPILE: (0.3, 1.0), Metric.MEMORY: (0.05, 1.0)}
-# The same kernels on the same libraries differ in speed from one process to the next, by up to about this.
+# The same kernels on the same libraries differ in speed from one process to the next. This allows for it.
 SAME_CODE_THRESHOLD = 0.25
 
 OUTPUT_CHANGED = "eager's own output changed, by more than rounding explains"

@@ -82,9 +82,7 @@ def shared_change(pairs: Sequence[Seconds], thresholds: Thresholds, control: flo
 
 
 def _phases(result: Result) -> Phases:
-    return (
-        {name: cost.cpu_s for name, cost in result.compile_time.phases.items()} if result.compile_time else {}
-    )
+    return result.compile_time.cpu_s_by_phase if result.compile_time else {}
 
 
 def _seconds(pairs: Sequence[tuple[Phases, Phases]], names: Sequence[str]) -> list[Seconds]:

@@ -63,6 +63,10 @@ class CompileTime(Record):
     def cpu_s(self) -> float:
         return sum([cost.cpu_s for cost in self.phases.values()])
 
+    @property
+    def cpu_s_by_phase(self) -> dict[str, float]:
+        return {name: cost.cpu_s for name, cost in self.phases.items()}
+
 
 class Capture(Record):
     """Dynamo's counts of graphs, graph breaks and recompiles."""
@@ -173,9 +177,8 @@ class Result(Record):
     kernels: int | None = None  # that Inductor generated
     compile_time: CompileTime | None = None
     warm_compile_time: CompileTime | None = None
-    repeated_compiles: tuple[
-        dict[str, float], ...
-    ] = ()  # CPU seconds by phase, in step with `ab`'s other side
+    # CPU seconds by phase, in step with `ab`'s other side.
+    repeated_compiles: tuple[dict[str, float], ...] = ()
     top_operators: dict[str, dict[str, float]] | None = None  # for eager and compiled, seconds by name
     timing: Timing | None = None
     memory: PeakMemory | None = None

@@ -76,7 +76,7 @@ class Attempts:
         for _ in range(self._repeats if first and first.compile_time else 0):
             if not (time := (yield Attempt(False, Cache.REFILLED, is_repeat=True)).compile_time):
                 break
-            times.append({name: cost.cpu_s for name, cost in time.phases.items()})
+            times.append(time.cpu_s_by_phase)
         return first.model_copy(update={"attempts": statuses, "repeated_compiles": tuple(times)})
 
     def _cold(self, attempt: Attempt) -> Series:

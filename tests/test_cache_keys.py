@@ -1,5 +1,6 @@
 """A kept graph is reused only while all the code that could have shaped it is unchanged."""
 
+import gc
 import os
 import runpy
 import sys
@@ -99,3 +100,15 @@ def test_the_tag_is_not_kept_after_a_crash_or_an_edit_during_the_run(tag, tmp_pa
         (tmp_path / "late").write_text("3")
 
     assert tag() == tag(finishes=False) != tag(meanwhile=edit) != tag()
+
+
+def test_code_that_is_garbage_is_no_part_of_the_tag(tag, tmp_path):
+    (script := tmp_path / "script.py").write_text("def unused(): pass\nunused.cycle = unused")
+    time.sleep(0.02)
+    first = tag()
+    gc.disable()
+    try:
+        runpy.run_path(str(script))
+        assert tag() == first
+    finally:
+        gc.enable()

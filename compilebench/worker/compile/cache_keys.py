@@ -83,6 +83,7 @@ def eager_code() -> str:
 
 def _loaded_by_path() -> set[str]:
     """A plug-in that was run from its file is in no module, but what it registered is still alive."""
+    gc.collect()  # or the answer would depend on when garbage was last collected
     files = {item.__code__.co_filename for item in gc.get_objects() if type(item) is types.FunctionType}
     return files - {file for _, file in _imported()}
 

@@ -70,6 +70,7 @@ def tag(tmp_path, monkeypatch):
                 keys.save()
             return torch.compiler.config.cache_key_tag
 
+    run(finishes=False)  # pydantic imports a part of itself on first use, which would count as a change
     return run
 
 

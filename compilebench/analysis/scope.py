@@ -47,7 +47,7 @@ class Scope:
             return OTHER_CONFIGURATION
         if (suite, name) in self._planned:
             return ELSEWHERE if wanted.key.casefold() in self._elsewhere else OTHER_CONFIGURATION
-        if options.selection.models or options.selection.only or not options.selection.keeps(name):
+        if options.selection.names_models or not options.selection.keeps(name):
             return NOT_SELECTED
         # --fast takes the variant from the catalog, which no longer has the model.
         asked = options.axes.get("variant") or [variant if options.selection.fast else ""]

@@ -12,13 +12,15 @@ from compilebench.errors import UserError, unknown
 from compilebench.system.toml_file import read_toml
 
 FILE = "compilebench.toml"
+TUNE = "tune"
 
 
 def option() -> click.Option:
     return click.Option(
         ["--profile"],
         metavar="[FILE:]NAME",
-        help=f"Take options from [profile.NAME] in FILE. Default file: {FILE}.",
+        help=f"Take options from [profile.NAME] in FILE. Default file: {FILE}."
+        f" {TUNE} is built in: it tries the ways of compiling that suit the device.",
         is_eager=True,
         expose_value=False,
         callback=_apply,
@@ -50,8 +52,14 @@ def _apply(context: click.Context, _: click.Parameter, text: str | None) -> None
         return
     file, _colon, name = text.rpartition(":")
     path = Path(file or FILE).expanduser()
-    profiles = read_toml(path).get("profile")
-    if not isinstance(profiles, dict) or not all(isinstance(table, dict) for table in profiles.values()):
+    profiles = read_toml(path).get("profile", {}) if text != TUNE or path.exists() else {}
+    if text == TUNE and isinstance(profiles, dict):  # the user's own profile of this name wins
+        profiles = {TUNE: {TUNE: True}} | profiles
+    if (
+        not profiles
+        or not isinstance(profiles, dict)
+        or not all(isinstance(table, dict) for table in profiles.values())
+    ):
         raise UserError(f"{path} has no table like [profile.{name}].")
     if name not in profiles:
         raise UserError(f"{path}: {unknown('profile', name, profiles)}")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def run(**typed: Any) -> Exit:
     """Check and time models under torch.compile.
 
-    The options that choose models can be repeated. So can those from --variant to --operand-precision,
+    The options that choose models can be repeated. So can those from --variant to --regions,
     and their values multiply the cases.
     """
     from compilebench.cli.dry_run import print_plan
@@ -149,6 +149,10 @@ def _options(given: dict[str, Any]) -> tuple[Options, str, "Run | None"]:
     settings = options.settings
     if settings.coverage and (settings.warm_start or given["executor"] == "slurm"):
         raise UserError("--coverage and --since work with neither --warm-start nor --executor slurm.")
+    if given["steps"] and not options.selection.scripts:
+        raise UserError("--steps is for --script.")
+    if options.selection.scripts and (settings.warm_start or settings.export_profiler_trace):
+        raise UserError("--script works with neither --warm-start nor --export-profiler-trace.")
     if settings.warm_start and (settings.accuracy or settings.cache == "keep"):
         raise UserError(
             "--warm-start times a cold compile, then a warm one. Drop --accuracy and --cache keep."

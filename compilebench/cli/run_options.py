@@ -21,6 +21,7 @@ from compilebench.records.options import (
     Selection,
     Settings,
 )
+from compilebench.records.script import DEFAULT_STEPS, MOST_STEPS, Command
 
 RUNS = Path("compilebench-runs")
 SMALLEST_MEMORY_LIMIT = 2**20
@@ -86,6 +87,19 @@ def declared() -> list[click.Option]:
         _value(
             "--model models", "MODEL", "Only this: a name that a suite knows, or file.py:build.", many=True
         ),
+        _value(
+            "--script scripts",
+            "COMMAND",
+            "Your script as it is, like 'train.py --lr 3e-4' or '-m package.train'.",
+            lambda text: str(Command.parse(text)),
+            many=True,
+        ),
+        _value(
+            "--steps",
+            "N",
+            f"Follow a script for this many optimizer steps. Default: {DEFAULT_STEPS}.",
+            click.IntRange(1, MOST_STEPS),
+        ),
         _value("-k include", "REGEX", "Keep models whose name matches.", many=True),
         _value("-x exclude", "REGEX", "Drop models whose name matches.", many=True),
         _flag("--fast", "Small batches and variants, and skip slow models. No check is weakened."),
@@ -107,6 +121,7 @@ def declared() -> list[click.Option]:
             "--coverage",
             "Record the functions that each case executes, for --since. Reports no compile time.",
         ),
+        click.Option(["--tune"], hidden=True, is_flag=True, default=None),  # which --profile tune sets
         # For the runs that `bisect` and `ab` start.
         click.Option(["--no-summary"], hidden=True, is_flag=True),
         click.Option(

@@ -17,7 +17,7 @@ def show(path: Path, case: str | None) -> None:
     CASE is a case id, a model's name, or any part of an id.
     """
     from compilebench.runs import folder
-    from compilebench.views import detail, terminal
+    from compilebench.views import advice_text, detail, terminal
 
     run = folder.read(path)
     console = terminal.console()
@@ -27,3 +27,8 @@ def show(path: Path, case: str | None) -> None:
         return
     matches = run.matching(case)
     terminal.say(console, "\n\n".join("\n".join(detail.case_lines(result, run)) for result in matches))
+    shown = {result.case.id for result in matches}
+    for advice in advice_text.advice_of(run):
+        if any(result.case.id in shown for result in advice.results):
+            console.print()
+            terminal.print_advice(console, advice, run)

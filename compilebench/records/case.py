@@ -30,6 +30,7 @@ Effect = Literal[
 ]
 
 USER_SUITE = "user"
+AUTO_REGIONS, NONE = "auto", "none"  # values of --regions
 AOT_INDUCTOR = "aot_inductor"
 EXPORT_BACKENDS = ("export", "export_strict", AOT_INDUCTOR)
 AMP = "amp"  # a value of --dtype: whichever autocast picks for the device
@@ -68,6 +69,8 @@ class Case(Record):
     source_dir: str = Field(default="", validation_alias=AliasChoices("source_dir", "checkout"))
     multiplied: tuple[str, ...] = ()  # the numeric axes that were given several values
     as_written: bool = False  # no backend was asked for, so a model that arrives compiled keeps its own
+    is_script: bool = False  # `name` is its command line
+    overrides: tuple[str, ...] = ()  # the axes that replace a script's own arguments to torch.compile
     variant: Annotated[
         str,
         Axis(
@@ -89,7 +92,7 @@ class Case(Record):
         ),
     ] = "inductor"
     mode: Annotated[
-        Mode,
+        Literal[Mode, "native"],  # a script's is native unless one was asked for
         Axis(
             "--training",
             "Check and time a training step.",
@@ -205,6 +208,16 @@ class Case(Record):
             is_named=True,
         ),
     ] = ""
+    regions: Annotated[
+        str,
+        Axis(
+            "--regions",
+            "Compile each repeated block, or each module of this class, and not the whole model.",
+            "auto|CLASS|none",
+            affects="compiler",
+            is_named=True,
+        ),
+    ] = ""
 
     @property
     def training(self) -> bool:
@@ -241,7 +254,11 @@ class Case(Record):
     def eager_side(self) -> str:
         """The same for cases that differ only in how they are compiled."""
         return self.model_dump_json(
-            exclude={"as_written", *(name for name, axis in axes() if axis.affects == "compiler")}
+            exclude={
+                "as_written",
+                "overrides",
+                *(name for name, axis in axes() if axis.affects == "compiler"),
+            }
         )
 
     def label(self, name: str) -> str:
@@ -250,7 +267,8 @@ class Case(Record):
 
     def flags(self) -> list[str]:
         """The arguments that select this configuration."""
-        return list(_flags(_axis_values()(vars(self)), self.as_written))
+        stated = self.overrides + ("mode",) * (self.is_script and self.mode != "native")
+        return list(_flags(_axis_values()(vars(self)), self.as_written, stated))
 
 
 def axes() -> list[tuple[str, Axis]]:
@@ -290,7 +308,7 @@ def _label(name: str, value: object) -> str:
     axis = _axes()[name]
     if isinstance(value, bool):
         return name if value else axis.opposite.removeprefix("--").replace("-", "_")
-    return f"{name}={value}" if axis.bounds or axis.is_named else str(value)
+    return f"{name}={NONE if value == '' else value}" if axis.bounds or axis.is_named else str(value)
 
 
 @functools.lru_cache(maxsize=2**14)
@@ -306,16 +324,19 @@ def _configuration(values: tuple[object, ...], multiplied: tuple[str, ...]) -> t
 
 
 @functools.lru_cache(maxsize=2**14)
-def _flags(values: tuple[Any, ...], as_written: bool) -> tuple[str, ...]:
+def _flags(values: tuple[Any, ...], as_written: bool, stated: tuple[str, ...]) -> tuple[str, ...]:
+    """The axes in `stated` are given even if they have their default values."""
     words = []
     for (name, axis), value in zip(axes(), values, strict=True):
         if name == "backend" and as_written:
             continue
         if axis.switch is not None:
-            words += [axis.flag] if value == axis.switch else []
+            words += [axis.flag] if value == axis.switch else [axis.opposite] * (name in stated)
         elif name == "config":
             words += [word for option in shlex.split(value) for word in (axis.flag, option)]
-        elif value not in (None, "") and (axis.in_id != "when set" or value != _defaults()[name]):
+        elif value not in (None, "") and (
+            axis.in_id != "when set" or name in stated or value != _defaults()[name]
+        ):
             words += [axis.flag, str(value)]
     return tuple(words)
 

@@ -8,6 +8,7 @@ from pydantic import AliasChoices, Field
 
 from compilebench.errors import UserError
 from compilebench.records.base import Record
+from compilebench.records.script import DEFAULT_STEPS
 
 DEFAULT_TIMEOUT_S = 1800.0
 # The flag that gives a suite a source directory, and what messages call that directory.
@@ -21,9 +22,11 @@ class Selection(Record):
 
     suites: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
+    scripts: tuple[str, ...] = ()  # each a command line
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     fast: bool = False
+    tune: bool = False  # each model is compiled in the few ways that are worth trying
     source_dir: str | None = Field(
         default=None, validation_alias=AliasChoices("source_dir", "torchbench_dir")
     )
@@ -31,6 +34,10 @@ class Selection(Record):
     shard: tuple[int, int] | None = None  # which, counted from 1, and of how many
     only: tuple[str, ...] = ()  # case ids, for --rerun-failed
     upstream_defaults: tuple[UpstreamDefault, ...] = ()  # which --output brings to the cases on a GPU
+
+    @property
+    def names_models(self) -> bool:
+        return bool(self.models or self.only or (self.scripts and not self.suites))
 
     def keeps(self, name: str) -> bool:
         """Whether a model's name gets past the patterns of -k and -x."""
@@ -61,6 +68,7 @@ class Settings(Record):
     export_profiler_trace: bool = False
     max_failures: int | None = None
     coverage: bool = False
+    steps: int = DEFAULT_STEPS  # for which a script is followed
 
     def flags(self) -> list[str]:
         """The arguments that ask for these settings, for one case alone."""

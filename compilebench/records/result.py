@@ -10,6 +10,7 @@ from pydantic import AliasChoices, Field
 
 from compilebench.records.base import Record
 from compilebench.records.case import Case
+from compilebench.records.script import ScriptRun
 from compilebench.records.stats import Speedup, estimate_speedup
 
 
@@ -82,7 +83,8 @@ class Capture(Record):
     cudagraph_skips: int
     unique_breaks: int | None = None  # told apart by their whole messages, as benchmarks/dynamo does
     break_sites: tuple[str, ...] = ()  # each a source line and its reason
-    failed_guards: tuple[str, ...] = ()  # that led to recompiles
+    failed_guards: tuple[str, ...] = ()  # that led to recompiles, each after the line that it guards
+    eager_frames: tuple[str, ...] = ()  # the functions that Dynamo gave up on
 
     @property
     def graph_breaks(self) -> int:
@@ -172,6 +174,8 @@ class Result(Record):
     is_overhead: bool = False  # it times the cost of a call, so it stays out of every mean
     fingerprint: Fingerprint | None = None
     compiled_digest: str | None = None  # of every bit that the checked calls produced
+    script: ScriptRun | None = None
+    compile_code: str = ""  # the Python that compiles the model as this case did
     capture: Capture | None = None
     code_digest: str | None = None  # of the generated code, which is in a file of its own
     kernels: int | None = None  # that Inductor generated
@@ -192,6 +196,13 @@ class Result(Record):
     @classmethod
     def skipped(cls, case: Case, skip: Skip, why: str) -> "Result":
         return cls(case=case, status=Status.SKIPPED, skip=skip, reason=skip.reason(why))
+
+    @property
+    def payback_calls(self) -> int | None:
+        """After how many calls the compile's wall time is saved. None unless it is surely faster."""
+        if not self.timing or not self.compile_time or self.timing.speedup.low <= 1:
+            return None
+        return math.ceil(self.compile_time.wall_s / -self.timing.speedup.added_s)
 
     def __bool__(self) -> bool:
         """True for a pass alone, so that `assert compilebench.check(...)` means what it says."""

@@ -36,17 +36,9 @@ class Target:
 
     def verify(self) -> str:
         """Check, without running the file, that it can define the name. Returns the file's digest."""
-        try:
-            content = self.path.read_bytes()
-        except OSError as error:
-            raise UserError(f"cannot read {self.path}: {error.strerror}") from None
-        try:
-            source = importlib.util.decode_source(content)
-            table = symtable.symtable(source, str(self.path), "exec")
-        except (SyntaxError, ValueError) as error:
-            raise UserError(f"{self.path} is not valid Python: {error}") from None
+        content, table = read_source(self.path)
         defined = [symbol.get_name() for symbol in table.get_symbols() if symbol.is_local()]
-        open_ended = any(sign in source for sign in ("import *", "globals()", "__getattr__"))
+        open_ended = any(sign in content for sign in (b"import *", b"globals()", b"__getattr__"))
         if self.attribute not in defined and not open_ended:
             raise UserError(f"{self.path}: {unknown('function', self.attribute, defined)}")
         return digest(content)
@@ -83,6 +75,17 @@ class Target:
             top = top.parent
         is_namespace = not (top / "__init__.py").exists()
         return Path.cwd() if is_namespace and Path.cwd() in top.parents else top.parent  # as under python -m
+
+
+def read_source(path: Path) -> tuple[bytes, symtable.SymbolTable]:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        return content, symtable.symtable(importlib.util.decode_source(content), str(path), "exec")
+    except (SyntaxError, ValueError) as error:
+        raise UserError(f"{path} is not valid Python: {error}") from None
 
 
 def _imports(name: str, place: Path) -> bool:

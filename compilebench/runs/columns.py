@@ -35,6 +35,7 @@ def measurements(result: Result, manifest: Manifest) -> Cells:
         "case": case.id,
         "suite": case.suite,
         "name": case.name,
+        "mode": result.script.mode if result.script else case.mode,
         "dtype": result.dtype or case.dtype,
         "batch_size": batch_size,
         "status": result.status,
@@ -84,4 +85,6 @@ def measurements(result: Result, manifest: Manifest) -> Cells:
         "mismatch": result.wrong and result.wrong.model_dump_json(exclude_defaults=True),
         "code_digest": result.code_digest,
         "kernels": result.kernels,
+        "payback_calls": result.payback_calls,
+        "outside_share": result.script and result.script.outside_share,
     }

@@ -157,10 +157,12 @@ def _joined(every: list[Options]) -> Options:
     selections = [options.selection for options in every]
     if selections[0].shard:
         return every[0].model_copy(update={"selection": selections[0].model_copy(update={"shard": None})})
-    named = all(selection.models for selection in selections)
+    named = all(selection.models or not selection.suites for selection in selections)
     selection = Selection(
         suites=tuple({suite: None for each in selections for suite in each.suites}),
         models=tuple({model: None for each in selections for model in each.models if named}),
+        scripts=tuple({script: None for each in selections for script in each.scripts}),
+        tune=any(each.tune for each in selections),
         include=tuple({pattern: None for each in selections for pattern in each.include})
         if all(each.include for each in selections)
         else (),

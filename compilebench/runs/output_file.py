@@ -18,7 +18,8 @@ NO_BATCH_SIZE = ("", "0")
 
 def verify(path: Path, options: Options) -> None:
     """Refuses now what would otherwise be refused after the sweep."""
-    if any(len(values) > 1 for name, values in options.axes.items() if name not in ("device", "batch_size")):
+    varied = {name for name, values in options.axes.items() if len(values) > 1}
+    if options.selection.tune or varied - {"device", "batch_size"}:
         raise UserError("--output has room for one configuration. The run folder has a file for each.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,16 +32,14 @@ def verify(path: Path, options: Options) -> None:
         path.unlink()
     elif not start.startswith(b"dev,name,batch_size,"):
         raise UserError(f"{path} exists and is not a result file, so it is not overwritten.")
-    elif (options.selection.models or options.selection.only) and (
-        b",accuracy," in start
-    ) != options.settings.accuracy:
+    elif options.selection.names_models and (b",accuracy," in start) != options.settings.accuracy:
         raise UserError(f"{path} holds the other kind of results, so rows cannot be added to it.")
 
 
 def write(path: Path, run: Run) -> None:
     """A sweep replaces the file. Named models add rows, as in a loop over --only. A rerun updates them."""
     selection, settings = run.manifest.options.selection, run.manifest.options.settings
-    adds = bool(selection.models or selection.only)
+    adds = selection.names_models
     if adds and len(run.finished) < len(run.manifest.cases):
         return  # the resumed run adds them all
     ending = "_accuracy.csv" if settings.accuracy else "_performance.csv"

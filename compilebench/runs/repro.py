@@ -24,8 +24,8 @@ def repro(case: Case, manifest: Manifest) -> str:
         words += ["--suite", str(file or case.suite)]
     if case.source_dir:
         words += [SOURCE_DIR_FLAG, case.source_dir]
-    name = absolute(case.name, directory) if case.suite == USER_SUITE else case.name
-    words += ["--model", name, *anywhere.flags()]
+    name = absolute(case.name, directory) if case.suite == USER_SUITE and not case.is_script else case.name
+    words += ["--script" if case.is_script else "--model", name, *anywhere.flags()]
     # The user's code may import or open relative paths, and a name outside the catalogs may be one.
     if file or ":" in case.backend or case.suite == USER_SUITE or case.name in manifest.unlisted:
         words += ["--directory", directory]

@@ -43,6 +43,9 @@ def _models(selection: Selection, directory: str) -> Iterator[Item]:
                 listed |= suite.catalog.models.keys()
                 builds = (entry.build for entry in suite.catalog.models.values() if entry.build)
                 yield from (item for build in builds if (item := _code("model", build, directory)).path)
+    for text in selection.scripts:
+        # Its arguments may name any other code, so not even a file in the current directory vouches for it.
+        yield Item("script", text)
     for name in selection.models:
         if Target.parse(name):
             yield _code("model", name, directory)

@@ -10,16 +10,18 @@ from typing import Any
 
 from compilebench.catalog.suites import EVERY_SUITE, find_suites
 from compilebench.errors import UserError
-from compilebench.records.case import AMP, AOT_INDUCTOR, EXPORT_BACKENDS, USER_SUITE, Case
+from compilebench.records.case import AMP, AOT_INDUCTOR, EXPORT_BACKENDS, NONE, USER_SUITE, Case
 from compilebench.records.case import axes as declared_axes
 from compilebench.records.options import Options, Selection
 from compilebench.records.protocol import EnvironmentReport
 from compilebench.records.result import Skip
 from compilebench.records.suite import Entry, Suite
 from compilebench.records.target import Target
+from compilebench.sweep import tuning
 
 MOST_CASES = 100_000
 CUDA_GRAPHS = "triton.cudagraphs"
+SCRIPTS_ARGUMENTS = ("dynamic", "compile_mode", "fullgraph")  # the axes that stand for those of torch.compile
 # Guesses, which only decide the order and how many cases start at once.
 TRAINING_FACTOR = 3
 BYTES_PER_PARAMETER = 18  # the model, the copy that is run, the float64 copy, and some activations
@@ -42,6 +44,7 @@ class Choice:
     name: str
     suite: Suite | None
     skip: PlannedSkip | None = None
+    is_script: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,8 @@ class Planned:
 
 def suites_for(selection: Selection, directory: str = ".") -> tuple[Suite, ...]:
     """The suites asked for or, if none was, those in which to look up --model."""
+    if not selection.suites and not selection.models:
+        return ()
     suites = find_suites(selection.suites or [EVERY_SUITE], directory, selection.source_dir)
     # Given a source directory, the user means its model and not another suite's of the same name.
     return tuple(sorted(suites, key=lambda suite: not suite.source_dir))
@@ -72,6 +77,7 @@ def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
             for suite in suites
             for name, entry in suite.catalog.models.items()
         ]
+    choices += [Choice(text, None, is_script=True) for text in dict.fromkeys(selection.scripts)]
     return [choice for choice in choices if selection.keeps(choice.name)]
 
 
@@ -127,17 +133,28 @@ def plan(
             "source_dir": suite.source_dir if suite else "",
         }
         is_users = bool(entry.build or model["source_dir"])
-        for given in configurations:
-            values = _filled_in(given, choice.name, entry, selection)
-            as_written = is_users and "backend" not in given
-            case = Case(name=choice.name, multiplied=multiplied, as_written=as_written, **model, **values)
-            impossible = _why_impossible(case, entry, report)
-            skip = PlannedSkip(Skip.NOT_APPLICABLE, impossible) if impossible else choice.skip
-            planned[case.id] = _costed(case, entry, skip)
+        for asked in configurations:
+            for given in tuning.variations(asked, choice.is_script) if selection.tune else [asked]:
+                values = _filled_in(given, choice.name, entry, selection)
+                values |= _for_a_script(given, options) if choice.is_script else {}
+                as_written = is_users and "backend" not in given
+                case = Case(name=choice.name, multiplied=multiplied, as_written=as_written, **model, **values)
+                impossible = _why_impossible(case, entry, report)
+                skip = PlannedSkip(Skip.NOT_APPLICABLE, impossible) if impossible else choice.skip
+                if not impossible or given == asked:  # nobody asked for the others by name
+                    planned[case.id] = _costed(case, entry, skip)
     only = set(selection.only)
     if lost := only - planned.keys():
         raise UserError(f"the run's options no longer give {min(lost)}. Its catalog has changed.")
     return [item for key, item in planned.items() if not only or key in only]
+
+
+def _for_a_script(given: dict[str, Any], options: Options) -> dict[str, Any]:
+    return {
+        "is_script": True,
+        "mode": given["mode"] if "mode" in options.axes else "native",
+        "overrides": tuple(name for name in SCRIPTS_ARGUMENTS if name in given),
+    }
 
 
 def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Selection) -> dict[str, Any]:
@@ -148,6 +165,8 @@ def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Select
         **given,
     }
     values["batch_size"] = selection.batch_sizes.get(name.casefold(), values["batch_size"])
+    if values.get("regions") == NONE:
+        values["regions"] = ""
     if values["dtype"] == AMP:
         values["dtype"] = "amp-bfloat16" if given["device"] == "cpu" else "amp-float16"
     elif values["dtype"] == "native" and not entry.build:
@@ -175,7 +194,11 @@ def has_inductor_option(case: Case, report: EnvironmentReport) -> bool:
 
 
 def _why_impossible(case: Case, entry: Entry, report: EnvironmentReport) -> str:
-    if case.mode not in entry.modes:
+    if case.is_script and (flag := _scripts_own_choice(case)):
+        return f"{flag} cannot be imposed on a script, so use its own arguments"
+    if case.regions and case.backend in EXPORT_BACKENDS:
+        return "regions are for torch.compile only"
+    if not case.is_script and case.mode not in entry.modes:
         return f"it does not run in {case.mode}"
     if case.tf32 and not case.device.startswith("cuda"):
         return "TF32 is for CUDA devices only"
@@ -194,13 +217,25 @@ def _why_impossible(case: Case, entry: Entry, report: EnvironmentReport) -> str:
     return ""
 
 
+def _scripts_own_choice(case: Case) -> str:
+    asked = {
+        f"--backend {case.backend}": case.backend in EXPORT_BACKENDS,
+        f"--dtype {case.dtype}": case.dtype != "native" and not case.dtype.startswith(AMP),
+        "--batch-size": case.batch_size,
+        "--dynamic-batch-only": case.dynamic_batch_only,
+        "--pretrained": case.pretrained,
+        "--ddp": case.ddp,
+    }
+    return next((flag for flag, is_set in asked.items() if is_set), "")
+
+
 def _costed(case: Case, entry: Entry, skip: PlannedSkip | None) -> Planned:
     batches = case.batch_size / entry.batch.fast if case.batch_size and entry.batch else 0
     cost, memory = entry.cost_s, entry.memory_gb * 1e9 * (1 + batches / 16)
     if entry.params and entry.fast_variant and not case.variant:  # the costs are those of a smaller model
         cost += entry.params * SECONDS_PER_PARAMETER
         memory += entry.params * BYTES_PER_PARAMETER
-    factor = TRAINING_FACTOR * (case.ddp or 1) if case.training else 1
+    factor = TRAINING_FACTOR * (case.ddp or 1) if case.training or case.is_script else 1
     return Planned(case, entry, cost * factor, int(memory * factor), skip)
 
 

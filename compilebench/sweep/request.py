@@ -8,6 +8,7 @@ from compilebench.errors import UserError
 from compilebench.records import protocol
 from compilebench.records.case import Case
 from compilebench.records.options import Options
+from compilebench.records.script import Command
 from compilebench.records.suite import Suite
 from compilebench.records.target import Target
 from compilebench.sweep import plan
@@ -25,19 +26,21 @@ class Request:
 
     @classmethod
     def of(cls, options: Options, directory: str) -> "Request":
-        if not options.selection.suites and not options.selection.models:
-            raise UserError("say what to run, for example --suite timm --fast, or --model file.py:build.")
+        if not (options.selection.suites or options.selection.models or options.selection.scripts):
+            raise UserError(
+                "say what to run, like --suite timm --fast, --model file.py:build or --script train.py."
+            )
         suites = plan.suites_for(options.selection, directory)
         choices = plan.choose(options.selection, suites)
         plan.require_something_to_run([(choice.name, choice.skip) for choice in choices])
         plan.require_sane_size(choices, options)
-        builds = (
-            choice.suite.entry(choice.name).build if choice.suite else choice.name for choice in choices
-        )
+        models = [choice for choice in choices if not choice.is_script]
+        builds = (choice.suite.entry(choice.name).build if choice.suite else choice.name for choice in models)
         sources = plan.verify_sources([*builds, *_values(options, "backend")], directory)
         sources |= {str(suite.file): digest(suite.file.read_bytes()) for suite in suites if suite.file}
+        sources |= {text: Command.parse(text).verify(directory) for text in options.selection.scripts}
         unlisted = tuple(
-            choice.name for choice in choices if not choice.suite and not Target.parse(choice.name)
+            choice.name for choice in models if not choice.suite and not Target.parse(choice.name)
         )
         return cls(options, directory, suites, choices, sources, unlisted)
 

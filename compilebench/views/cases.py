@@ -24,10 +24,8 @@ def payback(result: Result) -> tuple[float | None, str]:
     """How many calls save the wall time of the compile, as a number and in words."""
     if not result.timing or not result.compile_time:
         return None, ""
-    speedup = result.timing.speedup
-    if speedup.low <= 1:
-        return math.inf, "never" if speedup.high <= 1 else "unclear"
-    calls = math.ceil(result.compile_time.wall_s / -speedup.added_s)
+    if (calls := result.payback_calls) is None:
+        return math.inf, "never" if result.timing.speedup.high <= 1 else "unclear"
     return calls, f"{calls:,}"
 
 

@@ -33,7 +33,7 @@ def _records(result: Result, status: str, run: Run) -> Iterator[dict[str, Any]]:
     dtype = "amp" if case.dtype.startswith("amp") else ours["dtype"]
     benchmark = {
         "name": "TorchInductor",
-        "mode": case.mode,
+        "mode": ours["mode"],
         "dtype": "" if dtype == "native" else dtype,
         "extra_info": {
             "device": cells.pop("dev"),

@@ -8,6 +8,7 @@ from compilebench.records import torch_source
 from compilebench.records.environment import Environment
 from compilebench.records.protocol import COMPILER_TRACE
 from compilebench.records.result import Result
+from compilebench.records.script import ScriptRun
 from compilebench.runs.folder import Run
 from compilebench.runs.repro import repro
 from compilebench.views.terminal import compile_text, machine_line, overhead_text, steps_text, torch_line
@@ -78,6 +79,10 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
         yield "slowest rank" if case.ddp else "spread", steps_text(result.timing)
         if result.is_overhead:
             yield "overhead", overhead_text(speedup)
+    if result.payback_calls:
+        yield "pays back", f"after {result.payback_calls:,} calls"
+    if result.script:
+        yield from _script_facts(result.script)
     if work := result.work:
         yield "work", f"{work.flops / 1e9:.4g} GFLOP a step"
         yield from (("", f"{flops / work.flops:6.1%}  {name}") for name, flops in work.by_module.items())
@@ -106,6 +111,7 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
         yield from (("  break", f"{count} x {reason}") for reason, count in capture.break_reasons.items())
         yield from (("  at", site) for site in capture.break_sites)
         yield from (("  recompile", guard) for guard in capture.failed_guards)
+        yield from (("  eager", frame) for frame in capture.eager_frames)
     if (trace := Path(f"{run.traces(case)}{COMPILER_TRACE}")).exists():
         yield "trace", shlex.join(["tlparse", str(trace)])
     if result.code_digest:
@@ -114,3 +120,14 @@ def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
     if run.log(case).exists():
         yield "log", str(run.log(case))
     yield "repro", repro(case, run.manifest)
+
+
+def _script_facts(script: ScriptRun) -> Iterator[tuple[str, str]]:
+    yield "script", f"followed for {script.steps} {'steps' if script.mode == 'training' else 'calls'}"
+    if script.drift_ratio is not None:
+        yield "  drift", f"at most {script.drift_ratio:.2g} times eager's own under rounding"
+    for side, losses in (("eager", script.eager_losses), ("compiled", script.compiled_losses)):
+        if losses:
+            yield f"  {side}", f"loss {losses[0]:.6g} at first, and {losses[-1]:.6g} at step {len(losses)}"
+    if script.outside_share is not None:
+        yield "  outside", f"{script.outside_share:.0%} of an eager step is outside the model"

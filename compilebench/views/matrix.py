@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from compilebench.analysis.advice import CHOICES
 from compilebench.analysis.ranking import fastest
 from compilebench.records.case import Case
 from compilebench.records.result import Result, Status
@@ -10,13 +11,22 @@ from compilebench.text import printable
 from compilebench.views.grid import Column, Grid, Styled
 
 COLUMNS_AT_ONCE = 6
+MOST_AXES_NAMED = 3  # where more are varied, those that have their default values are left out
 
 
 def varied_axes(run: Run) -> list[str]:
-    return [name for name, values in run.manifest.options.axes.items() if len(values) > 1]
+    options, cases = run.manifest.options, run.manifest.cases
+    names = [name for name, values in options.axes.items() if len(values) > 1]
+    if options.selection.tune:
+        tuned = (name for name in CHOICES if name not in names)
+        names += [name for name in tuned if any(getattr(c, name) != getattr(cases[0], name) for c in cases)]
+    return names
 
 
 def configuration(case: Case, names: list[str]) -> str:
+    if len(names) > MOST_AXES_NAMED:
+        names = [name for name in names if getattr(case, name) != Case.model_fields[name].default]
+        return printable(", ".join(map(case.label, names))) or "default"
     return printable(", ".join(map(case.label, names)))
 
 

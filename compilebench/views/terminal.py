@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.segment import Segments
 from rich.text import Text
 
+from compilebench.analysis.advice import Advice
 from compilebench.analysis.summary import Summary, compile_conditions
 from compilebench.records import failures
 from compilebench.records.case import Case
@@ -22,10 +23,12 @@ from compilebench.runs.rows import NOT_FINISHED, Row, outline_of_result
 from compilebench.runs.spreadsheets import RESULTS
 from compilebench.text import printable
 from compilebench.views import matrix
+from compilebench.views.advice_text import advice_lines, advice_of, subject
 from compilebench.views.grid import Column, Grid, Styled, print_grid, segments
 
 PIPED_WIDTH = 1000  # so that nothing is folded or cut
 WIDE = 100  # a narrower terminal has no room for the latencies
+MOST_ADVISED = 8  # models
 
 ERROR_RATIO = "error\nratio"
 SPEEDUP = "speedup\n(95%)"
@@ -134,8 +137,21 @@ def print_summary(out: Console, run: Run) -> None:
             print_grid(out, part)
         else:
             out.print(part)
+    advice = advice_of(run)
+    for each in advice[:MOST_ADVISED]:
+        print_advice(out, each, run)
+        out.print()
+    if len(advice) > MOST_ADVISED:
+        say(
+            out, f"For the advice on any other: {shlex.join(['compilebench', 'show', str(run.path)])} MODEL\n"
+        )
     for line in _totals(results, run):
         say(out, line)
+
+
+def print_advice(out: Console, advice: Advice, run: Run) -> None:
+    say(out, Text("Advice", "bold"), f" for {subject(advice, run)}: {advice.headline}.")
+    say_each(out, ([line] for line in advice_lines(advice)))
 
 
 def _failure_lines(group: list[Result], run: Run) -> Iterator[list[str | Styled]]:

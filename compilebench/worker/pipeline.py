@@ -24,8 +24,10 @@ from compilebench.worker.check.runner import CallError, Runner, RunOptions
 from compilebench.worker.check.second_weights import check_second_weights
 from compilebench.worker.check.stages import Evidence, check
 from compilebench.worker.check.tolerances import Tolerances
+from compilebench.worker.compile import regions
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.compile.compilation import Compilation
+from compilebench.worker.compile.source_code import AS_WRITTEN, compile_code
 from compilebench.worker.context import WorkerContext
 from compilebench.worker.ddp.runner import RankRunner
 from compilebench.worker.draft import Draft
@@ -71,6 +73,10 @@ def run_case(
         result.tokens, result.is_overhead = workload.tokens, workload.is_overhead
         result.note(*workload.notes)
 
+        blocks = regions.find(workload.model, case.regions) if case.regions else []
+        if case.regions and not blocks:
+            raise regions.refusal(workload.model, case.regions)
+
         context.enter("running eagerly")
         rebuild = None if can_rewind((workload.model, workload.calls)) else partial(loaded, case, build)
         # What is timed is compiled with torch's defaults. A verdict alone has no use for TF32.
@@ -112,7 +118,8 @@ def run_case(
         if compilation.is_ahead_of_time and changed_state:
             why = "AOTInductor's copy of that cannot be read or reset"
             raise SkipError(f"the model changes {changed_state[0]}, and {why}", Skip.NOT_APPLICABLE)
-        result.as_written = case.as_written and bool(eager.own_backends)
+        result.as_written = case.as_written and bool(eager.own_backends) and not blocks
+        result.compile_code = AS_WRITTEN if result.as_written else compile_code(case, blocks)
         result.eager_rng = eager.drew_random_numbers and bool(case.ddp)  # ranks compile only once
         result.note(*_notes_before_compiling(case, eager))
         stack.enter_context(compilation.begun(result.eager_rng))
@@ -269,8 +276,8 @@ def _float64_seconds(runner: Runner, context: WorkerContext) -> float:
 
 
 def _notes_before_compiling(case: Case, eager: trace.EagerRun) -> Iterator[str]:
-    if own := " and ".join(sorted(eager.own_backends)):
-        if case.as_written:
+    if (own := " and ".join(sorted(eager.own_backends))) and not case.is_script:
+        if case.as_written and not case.regions:
             yield f"it arrives compiled with {own}, and was checked as written. --backend replaces that"
         else:
             yield f"it arrives compiled with {own}, which {case.backend} replaced"

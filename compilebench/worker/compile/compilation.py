@@ -20,6 +20,7 @@ from compilebench.records.hooks import Hook
 from compilebench.records.result import Capture, CompileTime, Cost
 from compilebench.text import describe
 from compilebench.worker import internals
+from compilebench.worker.compile import regions
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.compile.export import Exporter
 from compilebench.worker.internals import dynamo
@@ -45,6 +46,7 @@ class Compilation:
         fullgraph: bool = False,
         own: Own = "none",
         broken: frozenset[Hook] = frozenset(),
+        regions: str = "",
     ) -> None:
         self.graph_runs = 0
         self.compiles = 0
@@ -54,6 +56,7 @@ class Compilation:
         self._clock = clock
         self._fullgraph = fullgraph
         self._own = own
+        self._regions = regions
         self._backend_error = ""
         self._wrapped: tuple[object, Callable[..., Any]] | None = None
         self._stack: list[str] = []
@@ -72,8 +75,9 @@ class Compilation:
         broken: frozenset[Hook],
         arrives_compiled: bool,
     ) -> "Compilation":
-        own: Own = "none" if not arrives_compiled else "kept" if case.as_written else "replaced"
-        return cls(backend, clock, case.fullgraph, own, broken)
+        is_kept = case.as_written and not case.regions
+        own: Own = "none" if not arrives_compiled else "kept" if is_kept else "replaced"
+        return cls(backend, clock, case.fullgraph, own, broken, case.regions)
 
     @property
     def is_export(self) -> bool:
@@ -130,6 +134,11 @@ class Compilation:
         if self._own == "kept":
             return workload.model
         model = dynamo.uncompiled(workload.model)
+        if self._regions:  # anew for each run, since rewinding the model undoes it
+            blocks = set(regions.find(model, self._regions))
+            for module in regions.modules_in(model):
+                dynamo.compile_in_place(module, self.compile if module in blocks else None)
+            return model  # type: ignore[no-any-return]
         if not self._wrapped or self._wrapped[0] is not model:
             if isinstance(self._backend, Exporter):
                 around = dynamo.own_compiles_off if self._own == "replaced" else contextlib.nullcontext
@@ -227,16 +236,7 @@ class Compilation:
 
     def notes(self) -> Iterator[str]:
         """Whatever makes the compiled program less than the whole model, compiled once."""
-        capture = self.capture()
-        if capture and (capture.graph_breaks or capture.fallbacks_to_eager):
-            left = (
-                f", {capture.fallbacks_to_eager} frames left to eager" if capture.fallbacks_to_eager else ""
-            )
-            yield f"partly captured: {capture.graph_breaks} graph breaks{left}"
-        if self.recompiles:
-            yield f"recompiled on {self.recompiles} of the later calls"
-        if capture and capture.hit_recompile_limit:
-            yield "hit the recompile limit"
+        yield from notes_on(self.capture(), self.recompiles)
         if eager_calls := [str(number) for number, call in enumerate(self._calls, 1) if not call.graph_runs]:
             yield f"no compiled graph ran on call {', '.join(eager_calls)}"
 
@@ -256,6 +256,16 @@ class Compilation:
         if self._stack:
             self._spent[self._stack[-1]] += now - self._mark
         self._mark = now
+
+
+def notes_on(capture: Capture | None, recompiles: int) -> Iterator[str]:
+    if capture and (capture.graph_breaks or capture.fallbacks_to_eager):
+        left = f", {capture.fallbacks_to_eager} frames left to eager" if capture.fallbacks_to_eager else ""
+        yield f"partly captured: {capture.graph_breaks} graph breaks{left}"
+    if recompiles:
+        yield f"recompiled on {recompiles} of the later calls"
+    if capture and capture.hit_recompile_limit:
+        yield "hit the recompile limit"
 
 
 def _children_cpu() -> float:

@@ -5,21 +5,26 @@ Each name is looked up when it is used, so that a torch which lacks one loses on
 
 import contextlib
 import inspect
+import linecache
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from traceback import FrameSummary
 from types import CodeType
 from typing import Any, Protocol
 from unittest import mock
 
 import torch
-from torch._dynamo import eval_frame, output_graph, utils
+from torch._dynamo import eval_frame, external_utils, output_graph, utils
 
 from compilebench.records.result import Capture
 from compilebench.text import one_line, source_line
 
 MOST_LISTED = 20  # graph breaks, and failed guards
+COMPILE_ID = re.compile(r"^\d+/\d+: ")
+GUARDS_LINE = re.compile(r"# (\S+\.py):(\d+) in ")
 BACKWARD_EVENT = "entire_backward_compile"
 PHASE_OF_EVENT = (
     ("entire_frame_compile", "dynamo"),
@@ -159,6 +164,11 @@ def compilable(model: Any) -> Any:
     return (lambda *args, **kwargs: model(*args, **kwargs)) if is_refused else model
 
 
+def compile_in_place(module: torch.nn.Module, compiler: Callable[..., Any] | None) -> None:
+    """As `module.compile()` does. Without a compiler, it undoes that."""
+    module._compiled_call_impl = compiler(module._call_impl) if compiler else None
+
+
 def refusing_graph_breaks() -> AbstractContextManager[Any]:
     refusing: AbstractContextManager[Any] = torch._dynamo.error_on_graph_break(True)
     return refusing
@@ -176,6 +186,7 @@ def compiled_autograd(compiler: Callable[..., Any]) -> AbstractContextManager[An
 def reset() -> None:
     torch.compiler.reset()
     getattr(utils, "counters", {}).clear()
+    getattr(utils, "clear_compilation_metrics", lambda: None)()
 
 
 def capture(recompiles: int) -> Capture:
@@ -199,10 +210,11 @@ def capture(recompiles: int) -> Capture:
         cudagraph_skips=counters["inductor"]["cudagraph_skips"],
         break_sites=_first_few(_site(stop) for stop in utils.graph_break_reasons if stop.user_stack),
         failed_guards=_first_few(
-            f"{code.co_name}: {reason.partition(' # ')[0]}"
+            f"{_guarded(code, reason)}: {COMPILE_ID.sub('', reason.partition(' # ')[0])}"
             for code, reasons in utils.guard_failures.items()
             for reason in reasons
         ),
+        eager_frames=_first_few(_eager_frames()),
     )
 
 
@@ -221,6 +233,25 @@ def _title(message: str) -> str:
 def _site(stop: Any) -> str:
     frames = [frame for frame in stop.user_stack if "torch/nn/modules/" not in frame.filename]
     return f"{source_line((frames or stop.user_stack)[-1])}: {_title(stop.reason)}"
+
+
+def _guarded(code: CodeType, reason: str = "") -> str:
+    """The line that a guard came from if Dynamo names one, or else the start of its function."""
+    named = GUARDS_LINE.search(reason)
+    if named and (files := [file for file in linecache.cache if file.endswith(named[1])]):
+        return source_line(FrameSummary(files[0], int(named[2]), ""))
+    if code.co_filename == external_utils.__file__:  # which wraps a module that torch itself defines
+        return "the model's call"
+    return source_line(FrameSummary(code.co_filename, code.co_firstlineno, ""))
+
+
+def _eager_frames() -> Iterator[str]:
+    for each in utils.get_compilation_metrics():
+        if each.fail_type and each.co_filename and not each.has_guarded_code:
+            yield source_line(FrameSummary(each.co_filename, each.co_firstlineno, ""))
+    for code, reasons in utils.guard_failures.items():
+        if len(set(reasons)) >= torch._dynamo.config.recompile_limit:
+            yield f"{_guarded(code)}: it hit the recompile limit"
 
 
 def _first_few(texts: Iterable[str]) -> tuple[str, ...]:

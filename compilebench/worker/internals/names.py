@@ -35,6 +35,8 @@ NAMES = MappingProxyType(
             "torch._dynamo.utils:counters",
             "torch._dynamo.utils:graph_break_reasons",
             "torch._dynamo.utils:guard_failures",
+            "torch._dynamo.utils:get_compilation_metrics",
+            "torch._dynamo:config.recompile_limit",
         ),
         Hook.FLOPS: (
             "torch._C:_current_autograd_node",

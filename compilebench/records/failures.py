@@ -18,7 +18,7 @@ RAISED = (Status.FAIL_TO_RUN, Status.EAGER_FAIL_TO_RUN, Status.MODEL_FAIL_TO_LOA
 
 # What stands before and after an exception's own message.
 PREAMBLE = re.compile(
-    r"^((call \d+|a repeated call|rank \d+|BackendCompilerFailed|backend=.*? raised|InductorError): )*"
+    r"^(((call|step) \d+|a repeated call|rank \d+|BackendCompilerFailed|backend=.*? raised|InductorError): )*"
 )
 AFTERWORD = re.compile(r" (from user code:|While executing|Original traceback:|args\[0\]:|Explanation:).*")
 PARTICULARS = re.compile(

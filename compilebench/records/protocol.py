@@ -80,6 +80,9 @@ class TryUnityBuild:
 class Probe:
     """For triage: the part of a case's model to run, and what to do with it. The default is to check it."""
 
+    callable: int | None = (
+        None  # of a script's, the one to take as the model. Otherwise the script is checked
+    )
     module: str = ""  # a submodule, on the inputs that it receives
     graph: int | None = None  # one of the graphs that Dynamo makes of that
     operators: tuple[int, int] = (0, 0)  # the range of them to keep

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import resource
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -80,3 +81,8 @@ def keep_to_one_core() -> None:
     """Threads that do this take turns on the same core, and so see the same changes in its speed."""
     if sys.platform == "linux":
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def peak_resident_bytes() -> int:
+    """Of this process."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -118,6 +118,12 @@ class Investigation:
             elif not search.narrow([plain]):
                 diagnosis.cause = (stage.OWN,)
                 diagnosis.note(headings.STAGE, f"{stage.OWN}: it does not fail so under {plain.case.backend}")
+        if search.smallest.case.is_script and search.smallest.probe.callable is None:
+            diagnosis.note(headings.PLACE, "the script as a whole: none of its models fails on its own")
+            if not search.smallest.case.as_written:
+                with self._step(headings.STAGE, "trying earlier stages", 1):
+                    stage.find_stage(search, diagnosis)
+            return
         if search.smallest.case.as_written:
             with self._step(headings.SCRIPT, "writing and running the script", 1):
                 script.write(search, diagnosis)

@@ -63,7 +63,7 @@ def confirm(prober: Prober, original: Result, was_timed: bool) -> tuple[Search |
             return tried.result.status in original.attempts and not tried.result
         return symptom(tried.result) == symptom(original)
 
-    trial = Trial(original.case)
+    trial = Trial(original.case).cut(callable=original.script and original.script.failed_callable)
     tries = prober.every([trial] * (1 if original.wrong else CONFIRMATIONS))
     if original.wrong:
         first = tries[0].result

@@ -7,6 +7,7 @@ import random
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -63,15 +64,41 @@ def synchroniser(device: str) -> Callable[[], None]:
     return (lambda: None) if device == "cpu" else (lambda: torch.accelerator.synchronize(device))
 
 
-def peak_allocation(device: str, run: Callable[[], object]) -> int | None:
-    """The most bytes that `run` holds at once, beyond what was allocated before it, if torch tells."""
+@dataclass
+class Peak:
+    before: int = 0  # bytes that were allocated already, on an accelerator
+    added: int | None = None  # the most that the body held at once beyond those, if torch tells
+
+
+@contextlib.contextmanager
+def peak(device: str) -> Iterator[Peak]:
+    """What it yields is filled in when the body ends."""
+    found = Peak()
     if device == "cpu":
-        sizes = internals.cpu_allocations(run)
-        return None if sizes is None else max(itertools.accumulate(sizes, initial=0))
+        with internals.cpu_allocations() as sizes:
+            yield found
+        found.added = max(itertools.accumulate(sizes, initial=0)) if sizes else None
+        return
     torch.accelerator.reset_peak_memory_stats(device)
-    before = torch.accelerator.memory_allocated(device)
-    run()
-    return torch.accelerator.max_memory_allocated(device) - before
+    found.before = torch.accelerator.memory_allocated(device)
+    yield found
+    found.added = torch.accelerator.max_memory_allocated(device) - found.before
+
+
+def peak_allocation(device: str, run: Callable[[], object]) -> int | None:
+    with peak(device) as found:
+        run()
+    return found.added
+
+
+def has_room(device: str, times: float) -> bool:
+    """Whether an accelerator could hold this many times the most that this process has taken of it."""
+    if device == "cpu":
+        return True
+    with contextlib.suppress(RuntimeError):
+        room = torch.accelerator.get_memory_info(device)[0] + torch.accelerator.memory_reserved(device)
+        return times * torch.accelerator.max_memory_reserved(device) < room
+    return False
 
 
 def graph_pool_bytes(device: str) -> int:
@@ -123,6 +150,10 @@ def computed(device: str, function: Callable[..., T], *tensors: torch.Tensor) ->
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
+    seed_torch(seed)
+
+
+def seed_torch(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     for module in _initialised_accelerators():
         getattr(module, "manual_seed_all", module.manual_seed)(seed)
@@ -137,9 +168,11 @@ def rng_state() -> bytes:
 @contextlib.contextmanager
 def generators_kept() -> Iterator[None]:
     states = [(module, module.get_rng_state()) for module in (torch, *_initialised_accelerators())]
-    yield
-    for module, state in states:
-        module.set_rng_state(state)
+    try:
+        yield
+    finally:
+        for module, state in states:
+            module.set_rng_state(state)
 
 
 def _initialised_accelerators() -> list[Any]:

@@ -63,7 +63,8 @@ def set_up(
 ) -> backends.Backend:
     """Only a caller that gives `on_unity_build`, and so can report it, gets unity builds."""
     case, cores = task.case, machine.cores()
-    allocator.fix()
+    if not case.is_script:  # which is timed as it would run by itself
+        allocator.fix()
     if task.settings.accuracy:  # a compile makes millions of objects, and collecting them often is time lost
         gc.set_threshold(YOUNG_OBJECTS)
     tempfile.tempdir = str(task.folder)  # which goes when the case does

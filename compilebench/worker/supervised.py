@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import functools
-import resource
 import sys
 import threading
 import traceback
@@ -57,7 +56,7 @@ class SupervisedContext(WorkerContext):
         super().__init__(task.broken, references)
         self.float64_flops = task.accelerator.float64_flops if task.accelerator else 0.0
         self._shares_device = task.workers > 1 and task.case.device != "cpu"
-        self._needs_warm_up = bool(task.device_lock) and not task.probe
+        self._needs_warm_up = bool(task.device_lock) and not task.probe and not task.case.is_script
         self._device_lock = None
         if task.device_lock and not task.case.ddp:  # ranks have the whole machine
             self._device_lock = DeviceLock(task.device_lock, self._clock, _drain_device)
@@ -65,7 +64,7 @@ class SupervisedContext(WorkerContext):
         self._inherited = psutil.Process().memory_info().rss
         self._eager_peak = 0
         self._started = self._clock()
-        self._no_spin = openmp.NoSpin()
+        self._no_spin = openmp.NoSpin(is_wanted=not task.case.is_script)  # whose processes would inherit it
         self._no_spin.begin()
 
     def send(self, message: object) -> None:
@@ -113,15 +112,16 @@ class SupervisedContext(WorkerContext):
                 self.send(protocol.Quiet(wanted=False))
 
     def start_compiling(self, so_far: Result) -> None:
+        is_users_choice = so_far.as_written or self._case.is_script
         if self._recorder:  # it reuses no graph, which would hide the code that makes one
             self._recorder.end_model()
             internals.forget_tuning(self._task.cache)
         elif self._task.is_repeat:
             machine.keep_to_one_core()
         # What another backend reads, apart from its modules, is not known.
-        elif self.graph_cache_tag and not so_far.as_written and backends.is_torchs(self._case.backend):
+        elif self.graph_cache_tag and not is_users_choice and backends.is_torchs(self._case.backend):
             self.graph_cache_tag.reuse()
-        self.send(protocol.Known(so_far))
+        self.send(protocol.Known(so_far.model_copy(update={"case": self._case})))
         if lock := self._device_lock:
             if Hook.PHASES not in self.broken:
                 device_use.report_compiles(lock)
@@ -136,9 +136,9 @@ class SupervisedContext(WorkerContext):
 
     def executed(self) -> Executed | None:
         generated = str(self._task.folder.parent), str(self._task.cache)
-        return (
-            self._recorder.executed(str(Path(torch.__file__).parent), generated) if self._recorder else None
-        )
+        if not self._recorder or self._case.is_script:  # which ran in other processes
+            return None
+        return self._recorder.executed(str(Path(torch.__file__).parent), generated)
 
     def note_short_of_device_memory(self) -> None:
         self.send(protocol.Notice.SHORT_OF_DEVICE_MEMORY)
@@ -152,8 +152,7 @@ class SupervisedContext(WorkerContext):
 
     def fits(self, weights: int, growth: float) -> bool:
         if not self._eager_peak:  # a later peak would include the first reference, and the compiler
-            unit = 1 if sys.platform == "darwin" else 1024
-            self._eager_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+            self._eager_peak = machine.peak_resident_bytes()
         fixed = self._inherited + weights
         return fixed + growth * max(0, self._eager_peak - fixed) < self._limit
 

@@ -23,6 +23,7 @@ from compilebench.worker.internals import dynamo, inductor_use
 from compilebench.worker.measuring import MeasureOptions
 from compilebench.worker.pipeline import run_case
 from compilebench.worker.probe.probes import run_probe
+from compilebench.worker.script.pipeline import run_script
 from compilebench.worker.supervised import SupervisedContext
 
 
@@ -77,6 +78,16 @@ def _options(task: protocol.Measure) -> MeasureOptions:
     )
 
 
+def _run_model(task: protocol.Measure, context: SupervisedContext) -> Result:
+    case = task.case
+    context.enter(protocol.LOADING_BACKEND.name)
+    backend = setup.set_up(task, case.device, task.cache, None if case.ddp else context.note_unity_build)
+    build = setup.builder(task, context.shared)
+    if task.probe and not case.ddp:
+        return run_probe(task, task.probe, build, backend, _options(task), context)
+    return run_case(case, build, backend, _options(task), context)
+
+
 def _measure(task: protocol.Measure, supervisor: Connection, recorder: Recorder | None) -> None:
     task = setup.take_card(task)
     case = task.case
@@ -89,13 +100,7 @@ def _measure(task: protocol.Measure, supervisor: Connection, recorder: Recorder 
             ranks.lead(context.lose_rank)
         if task.watch_inductor:
             inductor_use.on_first_call(lambda: context.send(protocol.Notice.REACHED_INDUCTOR))
-        context.enter(protocol.LOADING_BACKEND.name)
-        backend = setup.set_up(task, case.device, task.cache, None if ranks else context.note_unity_build)
-        build = setup.builder(task, context.shared)
-        if task.probe and not ranks:
-            result = run_probe(task, task.probe, build, backend, _options(task), context)
-        else:
-            result = run_case(case, build, backend, _options(task), context)
+        result = run_script(task, context) if case.is_script else _run_model(task, context)
         if context.graph_cache_tag:
             context.graph_cache_tag.save()
     except Exception as error:

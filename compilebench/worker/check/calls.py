@@ -64,7 +64,7 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
         raise SkipError("it has no 4-D weight or input to lay out channels-last", Skip.NOT_APPLICABLE)
     with rewinding(inputs.uncopied(workload), copier if converts else None):
         switched: set[torch.nn.Module] = set()
-        for _, item in walk(workload.model):
+        for _, item in () if workload.is_as_called else walk(workload.model):
             if isinstance(item, torch.nn.Module) and item not in switched:
                 # An exported module refuses to be switched, and its mode is part of its graph.
                 with contextlib.suppress(NotImplementedError):
@@ -111,7 +111,7 @@ def plan_calls(workload: Workload, case: Case, refused: frozenset[Addition]) -> 
         for t in tensors_in(planned)
         if t.is_floating_point() and not t.requires_grad and id(t) not in shared
     ]
-    if case.training and wanting and Addition.INPUT_GRADIENTS not in refused:
+    if case.training and wanting and Addition.INPUT_GRADIENTS not in refused and not workload.is_as_called:
         copier = Copier()
         planned = inputs.rebuilt(
             planned, lambda t: copier(t).requires_grad_(t.requires_grad or t.dtype in FLOATS), shared

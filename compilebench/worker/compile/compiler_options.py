@@ -1,6 +1,7 @@
 """The compiler options that a case asks for: its mode, its switches and each `--config KEY=VALUE`."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -25,6 +26,26 @@ def options(case: Case) -> list[tuple[str, str, Any]]:
         *autograd,
         *map(parse, case.options),
     ]
+
+
+def compile_arguments(case: Case, own: Mapping[str, Any]) -> dict[str, Any]:
+    """For torch.compile: a script's `own` arguments, with what the case asks for in their place."""
+    arguments = dict(own)
+    if not case.as_written:
+        arguments = {name: value for name, value in own.items() if name not in ("backend", "mode", "options")}
+        arguments |= {"backend": case.backend} if case.backend != "inductor" else {}
+    asked = {name: getattr(case, name) for name in case.overrides}
+    arguments |= {"fullgraph": case.fullgraph} if case.fullgraph or "fullgraph" in asked else {}
+    arguments |= {"dynamic": case.dynamic} if "dynamic" in asked else {}
+    if arguments.get("backend", "inductor") != "inductor":
+        return arguments
+    if "compile_mode" in asked or case.compile_mode != "default":
+        arguments["mode"] = case.compile_mode
+    wanted = options(case.model_copy(update={"compile_mode": "default"}))
+    if chosen := (arguments.get("options") or {}) | {k: v for part, k, v in wanted if part == "inductor"}:
+        # Torch takes a mode or options, but not both.
+        arguments["options"] = internals.mode_options(arguments.pop("mode", None) or "default") | chosen
+    return arguments
 
 
 def parse(option: str) -> tuple[str, str, Any]:

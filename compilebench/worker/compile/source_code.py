@@ -16,15 +16,9 @@ AS_WRITTEN = "# Keep its own torch.compile."
 
 def compile_code(case: Case, blocks: Sequence[nn.Module], own: Mapping[str, Any] | None = None) -> str:
     """`own` has the arguments that the model gave to its own torch.compile, if that is what ran."""
-    wanted = compiler_options.options(case.model_copy(update={"compile_mode": "default"}))
-    options = {key: value for component, key, value in wanted if component == "inductor"}
-    arguments = dict(own or {})
-    arguments |= {"backend": case.backend} if case.backend != "inductor" else {}
-    arguments |= {"mode": case.compile_mode} if case.compile_mode != "default" else {}
-    arguments |= {"fullgraph": True} if case.fullgraph else {}
-    if options and case.backend == "inductor":  # torch.compile takes a mode or options, but not both
-        from_mode = internals.mode_options(arguments.pop("mode", None) or "default")
-        arguments["options"] = from_mode | arguments.get("options", {}) | options
+    arguments = compiler_options.compile_arguments(case, own or {})
+    wanted = compiler_options.options(case)
+    if case.backend == "inductor":  # whose own options are among the arguments
         wanted = [option for option in wanted if option[0] != "inductor"]
     lines = [f"{internals.OPTION_MODULES[part]}.{key} = {value!r}" for part, key, value in wanted]
     if case.varies_shapes and not case.is_script:

@@ -78,20 +78,20 @@ def distribution_validation_kept() -> Iterator[None]:
         torch.distributions.Distribution.set_default_validate_args(before)
 
 
-def cpu_allocations(run: Callable[[], object]) -> list[int] | None:
-    """The bytes that `run` takes from torch's CPU allocator (positive) and gives back, in order.
+@contextlib.contextmanager
+def cpu_allocations() -> Iterator[list[int]]:
+    """Fills with the bytes that the body takes from torch's CPU allocator (positive) and gives back.
 
-    None if this torch does not tell. The profiler cannot be tested before the fork, so it is tested here.
+    It stays empty if this torch does not tell. The profiler cannot be tested before the fork, so it is here.
     """
+    sizes: list[int] = []
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         torch.empty(1, device="cpu")
-        run()
-    try:
+        yield sizes
+    with contextlib.suppress(AttributeError):
         events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-        sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    except AttributeError:
-        return None
-    return sizes[2:] if sizes else None
+        if events := sorted(events, key=lambda event: event.start_ns()):
+            sizes += [0, *(event.nbytes() for event in events[2:])]
 
 
 # Dynamo.

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from traceback import FrameSummary
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, Protocol
 from unittest import mock
 
@@ -151,6 +151,12 @@ def _intercepting_compiled_calls(replacement: Callable[[Any], Any]) -> AbstractC
         return original(callback)
 
     return mock.patch.object(eval_frame, "_callback_from_stance", intercept)
+
+
+def is_torchs_own_compile(caller: FrameType) -> bool:
+    """Whether a call of torch.compile is part of how an operator or the compiler works."""
+    module: str = caller.f_globals.get("__name__", "")
+    return module.startswith(("torch.", "compilebench.")) and module != torch.nn.Module.__module__
 
 
 def uncompiled(model: Any) -> Any:

@@ -14,11 +14,14 @@ from compilebench.worker import internals
 
 
 class NoSpin:
-    def __init__(self) -> None:
+    def __init__(self, is_wanted: bool = True) -> None:
+        self._is_wanted = is_wanted
         self._release = threading.Event()
         self._holder: threading.Thread | None = None
 
     def begin(self) -> None:
+        if not self._is_wanted:
+            return
         self._release.clear()
         self._holder = threading.Thread(target=self._hold_a_team, daemon=True)
         self._holder.start()

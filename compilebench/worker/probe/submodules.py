@@ -50,7 +50,13 @@ def isolated(workload: Workload, case: Case, path: str) -> Workload:
             calls[number] = inputs.rebuilt(call, Copier(), shared)
 
     _watch(workload, case, keep)
-    return Workload(wanted, tuple(calls.values()), varied=True, is_part=not workload.varied)
+    return Workload(
+        wanted,
+        tuple(calls.values()),
+        varied=True,
+        is_part=not workload.varied,
+        is_as_called=workload.is_as_called,
+    )
 
 
 def _watch(workload: Workload, case: Case, watcher: Watcher) -> None:

@@ -23,10 +23,15 @@ import torch
 
 from compilebench.worker import internals
 
+
+class Unwalked:
+    """compilebench's own objects, which a script's model may come to refer to, are no part of its state."""
+
+
 SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 VALUES = (*SCALARS, enum.Enum, range, slice, PurePath, torch.dtype, torch.device, torch.Size)
 GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator, torch.Generator)
-SHARED = (types.ModuleType, logging.Logger, io.IOBase, types.BuiltinFunctionType)
+SHARED = (types.ModuleType, logging.Logger, io.IOBase, types.BuiltinFunctionType, Unwalked)
 LEAVES = (*VALUES, *GENERATORS, *SHARED, np.ndarray, set, frozenset, bytearray, array.array)
 LIBRARY_FILE = re.compile(rf"/(site|dist)-packages/|^{re.escape(sysconfig.get_path('stdlib'))}/")
 

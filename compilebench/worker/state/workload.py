@@ -49,6 +49,7 @@ class Workload:
     calls: tuple[Call, ...]
     varied: bool = False  # the calls already bring enough different data
     is_part: bool = False  # triage has cut it from a model, whose weights may be of any kind
+    is_as_called: bool = False  # by a script, so its modules keep their modes and its inputs their flags
     batch_size: int | None = None  # set by a loader, whose inputs are then never cut or repeated to fit
     tokens: int | None = None  # that the first call processes
     is_overhead: bool = False  # it does next to no work, to show what a call itself costs

@@ -1,0 +1,63 @@
+"""Keeps a script from reporting to an experiment tracker, or from uploading in any other way over HTTP."""
+
+import http.client
+import io
+import os
+import socket
+import ssl
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+WRITING = ("POST", "PUT", "PATCH", "DELETE")
+REQUEST_LINES = tuple(f"{method} {target}".encode() for method in WRITING for target in ("/", "http"))
+EMPTY_ANSWER = (
+    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
+)
+SWITCHED_OFF = (
+    ("WANDB_MODE", "disabled"),
+    ("SWANLAB_MODE", "disabled"),
+    ("NEPTUNE_MODE", "debug"),
+    ("CLEARML_OFFLINE_MODE", "1"),
+    ("COMET_START_ONLINE", "0"),
+    ("HF_HUB_DISABLE_TELEMETRY", "1"),
+)
+
+
+def hold_back(scratch: Path) -> None:
+    """For the rest of the process. Downloads still work."""
+    os.environ.update(SWITCHED_OFF, MLFLOW_TRACKING_URI=f"sqlite:///{scratch}/mlflow.db")
+    put_request = http.client.HTTPConnection.putrequest
+
+    def unless_writing(connection: Any, method: str, *args: Any, **kwargs: Any) -> None:
+        if method.upper() in WRITING:
+            print(f"[compilebench] held back a {method} request to {connection.host}", file=sys.stderr)
+            connection.close()
+            connection.sock = _Nowhere()
+        put_request(connection, method, *args, **kwargs)
+
+    http.client.HTTPConnection.putrequest = unless_writing  # type: ignore[method-assign,assignment]
+    for kind in (socket.socket, ssl.SSLSocket):  # for the clients that do not build on http.client
+        for name in ("send", "sendall"):
+            setattr(kind, name, _refusing(getattr(kind, name)))
+
+
+def _refusing(send: Callable[..., Any]) -> Callable[..., Any]:
+    def refuse_writes(channel: socket.socket, data: Any, *args: Any) -> Any:
+        start = bytes(memoryview(data)[:16]) if isinstance(data, bytes | bytearray | memoryview) else b""
+        if channel.family != socket.AF_UNIX and start.startswith(REQUEST_LINES):
+            raise ConnectionError(f"compilebench lets no script send a {start.split()[0].decode()} request")
+        return send(channel, data, *args)
+
+    return refuse_writes
+
+
+class _Nowhere:
+    """A socket that drops a request, and answers that all went well."""
+
+    def makefile(self, *_: object) -> io.BytesIO:
+        return io.BytesIO(EMPTY_ANSWER)
+
+    def __getattr__(self, _: str) -> Callable[..., None]:
+        return lambda *_: None

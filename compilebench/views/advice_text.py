@@ -17,8 +17,8 @@ def advice_of(run: Run) -> list[Advice]:
 
 
 def subject(advice: Advice, run: Run) -> str:
-    case, names = advice.results[0].case, [name for name in matrix.varied_axes(run) if name not in CHOICES]
-    return f"{case.name} [{matrix.configuration(case, names)}]" if names else case.name
+    names = [name for name in matrix.varied_axes(run) if name not in CHOICES]
+    return matrix.label(advice.results[0].case, names, run)
 
 
 def advice_lines(advice: Advice) -> Iterator[str]:

@@ -6,6 +6,7 @@ from compilebench.analysis.advice import CHOICES
 from compilebench.analysis.ranking import fastest
 from compilebench.records.case import Case
 from compilebench.records.result import Result, Status
+from compilebench.records.script import Command
 from compilebench.runs.folder import Run
 from compilebench.text import printable
 from compilebench.views.grid import Column, Grid, Styled
@@ -23,6 +24,19 @@ def varied_axes(run: Run) -> list[str]:
     return names
 
 
+def model_name(case: Case, run: Run) -> str:
+    """A script goes by its program alone, unless the run has it with other arguments too."""
+    if not case.is_script:
+        return case.name
+    programs = [Command.parse(text).program for text in run.manifest.options.selection.scripts]
+    program = Command.parse(case.name).program
+    return program if programs.count(program) == 1 else case.name
+
+
+def label(case: Case, names: list[str], run: Run) -> str:
+    return model_name(case, run) + (f" [{configuration(case, names)}]" if names else "")
+
+
 def configuration(case: Case, names: list[str]) -> str:
     if len(names) > MOST_AXES_NAMED:
         names = [name for name in names if getattr(case, name) != Case.model_fields[name].default]
@@ -38,7 +52,7 @@ def side_by_side(run: Run) -> Iterator[Grid | str]:
     several_modes = "mode" in varied_axes(run)
     rows: dict[tuple[str, str], dict[str, Result]] = {}
     for result in run.results:
-        model = f"{result.case.name} {result.case.mode}" if several_modes else result.case.name
+        model = model_name(result.case, run) + f" {result.case.mode}" * several_modes
         rows.setdefault((result.case.suite, model), {})[configuration(result.case, names)] = result
     rows = {
         key: row for key, row in rows.items() if any(r.status is not Status.SKIPPED for r in row.values())

@@ -85,11 +85,7 @@ def _styled(status: Status) -> Styled:
 
 def label(case: Case, run: Run) -> str:
     """The model's name, and its configuration where the run has several."""
-    return _label(case, matrix.varied_axes(run))
-
-
-def _label(case: Case, names: list[str]) -> str:
-    return f"{case.name} [{matrix.configuration(case, names)}]" if names else case.name
+    return matrix.label(case, matrix.varied_axes(run), run)
 
 
 def compile_text(time: CompileTime) -> str:
@@ -121,7 +117,7 @@ def case_line(result: Result, run: Run) -> Text:
 
 def print_summary(out: Console, run: Run) -> None:
     results, names = run.results, matrix.varied_axes(run)
-    labels = [_label(result.case, names) for result in results]
+    labels = [matrix.label(result.case, names, run) for result in results]
     out.print()
     print_grid(out, _table(results, labels, run, out.width))
     out.print()

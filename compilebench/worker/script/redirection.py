@@ -27,7 +27,7 @@ PATHS: tuple[tuple[str, tuple[tuple[int, str, Effect], ...]], ...] = (
     ("os:remove os:unlink", ((0, "path", Overlay.to_unlink),)),
     ("os:rmdir", ((0, "path", Overlay.to_remove_folder),)),
     ("shutil:rmtree", ((0, "path", Overlay.to_remove_tree),)),
-    ("os:rename os:replace", ((0, "src", Overlay.to_move), (1, "dst", REPLACE))),
+    ("os:rename os:replace", ((0, "src", Overlay.to_move), (1, "dst", Overlay.to_move))),
     ("os:link", ((0, "src", CHANGE), (1, "dst", CREATE))),
     ("os:symlink", ((1, "dst", CREATE),)),
     # These open their files in native code.

@@ -1,5 +1,6 @@
 """Small stand-ins for the tensors of a training run, which could not all be kept for every step."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -11,6 +12,7 @@ from compilebench.worker.state import snapshot
 from compilebench.worker.state.walk import tensors_in
 
 LENGTH = 1021  # a prime, so that it lines up with no dimension
+PIECE, SHIFT = 512 * LENGTH, 7919  # each piece takes its signs from further on in one table
 
 
 def sketch(item: object, kind: Kind) -> Sketch | None:
@@ -22,14 +24,19 @@ def sketch(item: object, kind: Kind) -> Sketch | None:
         return None
     precision = values.dtype if values.dtype in FLOATS else torch.float32
     flat = values.reshape(-1).to(torch.promote_types(precision, torch.float32))
-    if rows := len(flat) // LENGTH:
-        generator = torch.Generator().manual_seed(0)
-        signs = torch.randint(2, (rows,), generator=generator, device="cpu").to(flat) * 2 - 1
-        with torch.autocast(flat.device.type, enabled=False):
-            sums, rest = flat[: rows * LENGTH].view(rows, LENGTH).T.mv(signs), flat[rows * LENGTH :]
-        sums[: len(rest)] += rest
+    if len(flat) > LENGTH:
+        sums, signs = flat.new_zeros(LENGTH), _signs(flat.device)
+        for number, piece in enumerate(flat.split(PIECE)):
+            signed = piece * signs[number * SHIFT % PIECE :][: len(piece)]
+            sums += torch.nn.functional.pad(signed, (0, -len(piece) % LENGTH)).view(-1, LENGTH).sum(0)
         flat = sums
     return Sketch(kind, flat.to("cpu", torch.float64, copy=True).numpy(), torch.finfo(precision).eps)
+
+
+@functools.cache
+def _signs(device: torch.device) -> torch.Tensor:
+    bits = torch.randint(2, (2 * PIECE,), generator=torch.Generator().manual_seed(0), device="cpu")
+    return (bits * 2 - 1).to(device, torch.float32)
 
 
 def of_batch(call: object) -> dict[str, Sketch]:

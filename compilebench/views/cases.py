@@ -9,6 +9,7 @@ from compilebench.runs.history import History
 from compilebench.runs.rows import Row
 from compilebench.text import printable, redact
 
+MOST_LEADING_ADVICE = 3  # advice on more models than this follows the results, and is folded
 TAIL_LINES = 80
 LINE_BYTES = 150  # on average, so a tail of longer lines has fewer
 

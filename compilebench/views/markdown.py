@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+from compilebench.analysis.advice import Advice
 from compilebench.analysis.summary import Mean, Summary, summaries
 from compilebench.analysis.timeline import events
 from compilebench.records.result import Result
@@ -10,31 +11,46 @@ from compilebench.runs.folder import Run
 from compilebench.runs.history import History
 from compilebench.runs.repro import repro
 from compilebench.runs.rows import Row
-from compilebench.views.cases import log_tail, payback, worst_first
+from compilebench.views.advice_text import advice_of, subject
+from compilebench.views.cases import MOST_LEADING_ADVICE, log_tail, payback, worst_first
 from compilebench.views.detail import environment_diff, environment_lines
 from compilebench.views.markup import code, fenced
 from compilebench.views.terminal import compile_text
 
 # Characters for each list. Together they stay under the 65,536 that GitHub allows a comment.
+ROOM_FOR_ADVICE = 6_000
 ROOM_FOR_GROUPS = 6_000
 ROOM_FOR_CHANGES = 10_000
-ROOM_FOR_FAILURES = 22_000
-ROOM_FOR_CASES = 20_000
+ROOM_FOR_FAILURES = 20_000
+ROOM_FOR_CASES = 16_000
 LOG_LINES = 12
 
 
 def markdown(history: History) -> str:
     night, cases = history.nights[-1], worst_first(history)
+    advice = [_advice(each, history.newest) for each in advice_of(history.newest)]
+    advised, leads = _fitted(advice, ROOM_FOR_ADVICE, "\n\n"), len(advice) <= MOST_LEADING_ADVICE
     blocks = [
         f"## compilebench: {Summary(list(night.rows.values())).tally}",
         f"Started {night.label} UTC, with torch {code(night.manifest.environment.torch_version)}.",
+        advised if leads else "",
         *_groups(history),
         *_changes(history),
         *_failures([_failure(result, history.newest) for row, result in cases if row.failed]),
+        "" if leads else _folded("Advice", advised),
         _folded("Cases", _cases(cases)),
         _folded("Environment", fenced("\n".join(environment_lines(night.manifest.environment)))),
     ]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _advice(advice: Advice, run: Run) -> str:
+    blocks = [
+        f"Advice for {code(subject(advice, run))}: **{advice.headline}.**",
+        advice.code and fenced(advice.code, "python"),
+        "\n".join(f"- {code(line)}" for line in advice.details),
+    ]
+    return "\n\n".join(filter(None, blocks))
 
 
 def _groups(history: History) -> Iterator[str]:

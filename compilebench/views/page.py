@@ -18,7 +18,9 @@ from compilebench.runs.history import History
 from compilebench.runs.rows import NOT_FINISHED, Row
 from compilebench.text import printable
 from compilebench.views import detail, terminal
-from compilebench.views.cases import log_tail, payback, worst_first
+from compilebench.views.advice_text import advice_of, subject
+from compilebench.views.cases import MOST_LEADING_ADVICE, log_tail, payback, worst_first
+from compilebench.views.loss_chart import loss_chart
 
 CHARTED = ("speedup", "compile_cpu_s", "memory_ratio")  # fields of `Row`
 PHASES = ("dynamo", "backend", "codegen", "build", "first_run")
@@ -30,7 +32,10 @@ def page(history: History) -> str:
     times = [result.compile_time for result in run.finished.values() if result.compile_time]
     many = len(history.nights) > 1
     found, number = events(history), {case: number for number, case in enumerate(history.by_case)}
+    advice = advice_of(run)
     return _template().render(
+        advice=advice,
+        advice_leads=len(advice) <= MOST_LEADING_ADVICE,
         history=history,
         night=night,
         whole=Summary(list(night.rows.values())),
@@ -145,7 +150,9 @@ def _template() -> jinja2.Template:
         case_lines=detail.case_lines,
         environment_lines=detail.environment_lines,
         log_tail=log_tail,
+        loss_chart=loss_chart,
         payback=payback,
+        subject=subject,
         machine_line=terminal.machine_line,
     )
     return environment.get_template("page.html")

@@ -42,6 +42,28 @@ class Event(NamedTuple):
     text: str
 
 
+class CodeChange(NamedTuple):
+    night: int
+    old_kernels: int | None
+    new_kernels: int | None
+
+    def __str__(self) -> str:
+        old, new = self.old_kernels, self.new_kernels
+        return "generated code changed" + (
+            "" if old == new or None in (old, new) else f", kernels {old} → {new}"
+        )
+
+
+def code_changes(rows: list[Row | None]) -> list[CodeChange]:
+    """The nights on which a case's generated code differed from the last that was recorded for it."""
+    recorded = [(night, row) for night, row in enumerate(rows) if row and row.code_digest]
+    return [
+        CodeChange(night, old.kernels, new.kernels)
+        for (_, old), (night, new) in itertools.pairwise(recorded)
+        if old.code_digest != new.code_digest
+    ]
+
+
 def events(history: History) -> list[Event]:
     """The newest night first, and the worst first within a night."""
     nights = history.nights

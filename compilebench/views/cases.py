@@ -2,16 +2,23 @@
 
 import math
 import os
+from typing import NamedTuple
 
 from compilebench.records.result import Result
 from compilebench.runs.folder import Run
 from compilebench.runs.history import History
 from compilebench.runs.rows import Row
 from compilebench.text import printable, redact
+from compilebench.views.detail import _facts
 
-MOST_LEADING_ADVICE = 3  # advice on more models than this follows the results, and is folded
 TAIL_LINES = 80
 LINE_BYTES = 150  # on average, so a tail of longer lines has fewer
+
+
+class Fact(NamedTuple):
+    name: str
+    text: str
+    items: list[str]  # a list that belongs to it, and may be long
 
 
 def worst_first(history: History) -> list[tuple[Row, Result]]:
@@ -28,6 +35,22 @@ def payback(result: Result) -> tuple[float | None, str]:
     if (calls := result.payback_calls) is None:
         return math.inf, "never" if result.timing.speedup.high <= 1 else "unclear"
     return calls, f"{calls:,}"
+
+
+def facts(result: Result, run: Run) -> list[Fact]:
+    """What `show` says of a case, apart from the status and the repro command, which stand above it."""
+    if work := result.work:
+        largest_first = dict(sorted(work.by_module.items(), key=lambda item: -item[1]))
+        result = result.model_copy(update={"work": work.model_copy(update={"by_module": largest_first})})
+    found: list[Fact] = []
+    for name, text in _facts(result, run):
+        if not name:
+            found[-1].items.append(text)
+        elif name not in ("status", "repro", "pays back"):
+            found.append(Fact(name, text, []))
+        if name == "speedup" and (words := payback(result)[1]):
+            found.append(Fact("pays back", f"after {words} calls" if result.payback_calls else words, []))
+    return found
 
 
 def log_tail(result: Result, run: Run, lines: int = TAIL_LINES) -> str:

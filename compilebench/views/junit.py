@@ -7,23 +7,24 @@ from xml.etree.ElementTree import Element
 
 from compilebench.records.result import Result, Status
 from compilebench.runs.folder import Run
-from compilebench.runs.history import History
 from compilebench.runs.repro import repro
 from compilebench.runs.rows import NOT_FINISHED, Group, Row
 from compilebench.text import printable
 from compilebench.views.cases import log_tail, worst_first
+from compilebench.views.contents import Contents
 from compilebench.views.detail import case_lines, environment_lines
 
 NOT_XML = re.compile("[\ufffe\uffff]")
 ERRORS = (NOT_FINISHED, Status.MODEL_FAIL_TO_LOAD, Status.EAGER_FAIL_TO_RUN)  # the compiler was not judged
 
 
-def junit(history: History) -> str:
+def junit(contents: Contents) -> str:
+    history = contents.history
     groups: defaultdict[Group, list[Element]] = defaultdict(list)
     for row, result in worst_first(history):
         groups[row.group].append(_test(row, result, history.newest))
     night = history.nights[-1]
-    root = _element("testsuites", name="compilebench")
+    root = _element("testsuites", name=contents.title)
     for group, tests in groups.items():
         suite = _element("testsuite", name=str(group), timestamp=f"{night.started:%Y-%m-%dT%H:%M:%S}")
         suite.extend(tests)

@@ -4,17 +4,20 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from compilebench.analysis.advice import Advice
-from compilebench.analysis.summary import Mean, Summary, summaries
-from compilebench.analysis.timeline import events
+from compilebench.analysis.failures import Failure
+from compilebench.analysis.summary import Summary, summaries
+from compilebench.analysis.timeline import code_changes, events
+from compilebench.analysis.trends import Headline, headlines
 from compilebench.records.result import Result
 from compilebench.runs.folder import Run
 from compilebench.runs.history import History
 from compilebench.runs.repro import repro
 from compilebench.runs.rows import Row
-from compilebench.views.advice_text import advice_of, subject
-from compilebench.views.cases import MOST_LEADING_ADVICE, log_tail, payback, worst_first
+from compilebench.views.advice_text import subject
+from compilebench.views.cases import log_tail, payback, worst_first
+from compilebench.views.contents import Contents
 from compilebench.views.detail import environment_diff, environment_lines
-from compilebench.views.markup import code, fenced
+from compilebench.views.markup import code, fenced, plain
 from compilebench.views.terminal import compile_text
 
 # Characters for each list. Together they stay under the 65,536 that GitHub allows a comment.
@@ -26,19 +29,20 @@ ROOM_FOR_CASES = 16_000
 LOG_LINES = 12
 
 
-def markdown(history: History) -> str:
-    night, cases = history.nights[-1], worst_first(history)
-    advice = [_advice(each, history.newest) for each in advice_of(history.newest)]
-    advised, leads = _fitted(advice, ROOM_FOR_ADVICE, "\n\n"), len(advice) <= MOST_LEADING_ADVICE
+def markdown(contents: Contents) -> str:
+    history, expected = contents.history, contents.expected
+    night = history.nights[-1]
+    advice = _fitted([_advice(each, history.newest) for each in contents.advice], ROOM_FOR_ADVICE, "\n\n")
     blocks = [
-        f"## compilebench: {Summary(list(night.rows.values())).tally}",
+        f"## {plain(contents.title)}: {Summary(list(night.rows.values())).tally}",
         f"Started {night.label} UTC, with torch {code(night.manifest.environment.torch_version)}.",
-        advised if leads else "",
+        f"Against {code(expected.path.name)}: {contents.against_expected}." if expected else "",
+        advice if contents.advice_leads else "",
         *_groups(history),
         *_changes(history),
-        *_failures([_failure(result, history.newest) for row, result in cases if row.failed]),
-        "" if leads else _folded("Advice", advised),
-        _folded("Cases", _cases(cases)),
+        *_failures([_failure(failure, contents) for failure in contents.failures]),
+        "" if contents.advice_leads else _folded("Advice", advice),
+        _folded("Cases", _cases(worst_first(history))),
         _folded("Environment", fenced("\n".join(environment_lines(night.manifest.environment)))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -54,23 +58,29 @@ def _advice(advice: Advice, run: Run) -> str:
 
 
 def _groups(history: History) -> Iterator[str]:
+    speedup, wall, cpu, memory = (
+        headlines(history, field) for field in ("speedup", "compile_s", "compile_cpu_s", "memory_ratio")
+    )
     rows = [
         {
             "suite": code(group.suite),
             "backend": code(group.backend),
             "configuration": code(group.configuration),
             "passed": f"{summary.passed} of {summary.due} ({summary.pass_rate})" if summary.due else "",
-            "speedup": _mean(summary.mean("speedup"), "x"),
-            "compile, wall": _mean(summary.mean("compile_s"), " s"),
-            "compile, CPU": _mean(summary.mean("compile_cpu_s"), " s"),
-            "compiled": summary.conditions,
-            "memory, eager / compiled": _mean(summary.mean("memory_ratio"), "x"),
+            "speedup": _headline(speedup.get(group), "x"),
+            "compile, wall": _headline(wall.get(group), " s"),
+            "compile, CPU": _headline(cpu.get(group), " s"),
+            "compiled": cpu[group].conditions if group in cpu else summary.conditions,
+            "memory, eager / compiled": _headline(memory.get(group), "x"),
         }
         for group, summary in summaries(history.nights[-1].rows.values()).items()
     ]
     yield _table(rows, ROOM_FOR_GROUPS)
     if any(row["speedup"] or row["compiled"] for row in rows):
-        yield "Figures are geometric means over the cases that passed, whose number is in brackets."
+        yield "Figures are geometric means, with the number of cases in brackets." + (
+            " A case that was not measured is carried over with its last value. A percentage is the change"
+            " since the run before, over the cases that both runs measured alike."
+        ) * (len(history.nights) > 1)
 
 
 def _changes(history: History) -> Iterator[str]:
@@ -85,6 +95,12 @@ def _changes(history: History) -> Iterator[str]:
         for event in events(history)
         if event.night == len(history.nights) - 1
     ]
+    rows += [
+        {"change": "code", "case": code(case), "what": str(change)}
+        for case, series in history.by_case.items()
+        for change in code_changes(series)[-1:]
+        if change.night == len(history.nights) - 1
+    ]
     yield _table(rows, ROOM_FOR_CHANGES) if rows else "No case changed."
 
 
@@ -94,12 +110,19 @@ def _failures(failed: list[str]) -> Iterator[str]:
         yield _fitted(failed, ROOM_FOR_FAILURES, "\n\n")
 
 
-def _failure(result: Result, run: Run) -> str:
+def _failure(failure: Failure, contents: Contents) -> str:
+    run = contents.history.newest
+    result = run.finished[failure.row.key]
+    standing = ("Known: " if failure.is_known else "New: ") if failure.finding else ""
     blocks = [
-        f"**{result.status}** {code(result.case.id)}",
+        f"{standing}**{result.status}** {code(result.case.id)}",
         code(result.reason),
+        " ".join(map(plain, (contents.since(failure), contents.standing(failure)))).strip(),
         fenced(repro(result.case, run.manifest), "sh"),
     ]
+    if found := contents.triaged.get(result.case.id):
+        lines = (f"- {name}: {code(text)}" for name, text in found.conclusions.items())
+        blocks += [f"Triage wrote {code(str(found.file))}:", "\n".join(lines)]
     if tail := log_tail(result, run, LOG_LINES):
         blocks.append(_folded("End of the log", fenced(tail)))
     return "\n\n".join(filter(None, blocks))
@@ -124,8 +147,12 @@ def _cases(cases: list[tuple[Row, Result]]) -> str:
     return _table(lines, ROOM_FOR_CASES)
 
 
-def _mean(mean: Mean | None, unit: str) -> str:
-    return f"{mean.value:.2f}{unit} ({mean.cases})" if mean else ""
+def _headline(figure: Headline | None, unit: str) -> str:
+    if not figure:
+        return ""
+    carried = f" + {figure.carried} carried over" if figure.carried else ""
+    change = f", {figure.change.value - 1:+z.1%}" if figure.change else ""
+    return f"{figure.value:.2f}{unit} ({figure.measured}{carried}){change}"
 
 
 def _table(rows: list[dict[str, str]], room: int) -> str:

@@ -4,6 +4,14 @@ import re
 
 from compilebench.text import printable
 
+# Any sign but light punctuation, or what could begin emphasis, a link, an emoji or a reference to an issue.
+MAY_BE_MARKUP = re.compile(r"[^\w .,;:()+/-]|\b_|_\b|www\.|://|:\S+:|\bgh-\d", re.IGNORECASE)
+
+
+def plain(text: str) -> str:
+    """For the middle of a line: prose as it is, and anything else as a code span."""
+    return code(text) if MAY_BE_MARKUP.search(text) else text
+
 
 def code(text: str) -> str:
     """Only in a code span is text safe from every extension: mentions, links, emoji and maths."""

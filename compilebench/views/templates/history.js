@@ -2,7 +2,7 @@
 // Trend charts, each run's changes, and one case's history. Runs after page.js.
 
 const data = JSON.parse(byId("data").textContent);
-const dates = data.nights.map((night) => night.started);
+const dates = data.ticks;
 const COLOURS = ["#3b74d9", "#e07b1a", "#1f9d6b", "#b052c0", "#d1495b", "#12a3b4", "#8c6d3f", "#7a8594"];
 const CHARTS = {
   pass_rate: { title: "Pass rate", unit: "%" },
@@ -46,6 +46,8 @@ function titled(field, conditions) {
 
 function addChart(parent, title) {
   const plot = make("div", "plot");
+  // Plotly would take a swipe for a zoom. A tap still reaches it, as the mouse events that follow.
+  plot.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
   parent.append(make("figure", "card", make("figcaption", "", title), plot));
   return plot;
 }
@@ -53,20 +55,21 @@ function addChart(parent, title) {
 function draw(plot, field, traces, marks = []) {
   const gridcolor = "rgba(128, 138, 150, 0.2)";
   const line = { color: "rgba(128, 138, 150, 0.7)", width: 1, dash: "dot" };
-  const [first, last] = [dates[0], dates.at(-1)].map((date) => Date.parse(`${date.replace(" ", "T")}Z`));
-  const padding = Math.max((last - first) / 50, 1000);
+  const padding = Math.max(0.5, dates.length / 50);
+  const nticks = Math.max(2, Math.floor(plot.clientWidth / (10 * dates[0].length)));
   const values = traces.flatMap((trace) => trace.y.filter((value) => value !== null));
   const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
   // With room to spare, so that noise does not fill the chart.
   const range = [low - 0.05 * high, field === "pass_rate" ? 100 + (105 - low) / 20 : 1.05 * high];
   const layout = {
-    margin: { l: 48, r: 12, t: 6, b: 36 },
+    margin: { l: 48, r: 28, t: 6, b: 28 },
     paper_bgcolor: "rgba(0, 0, 0, 0)",
     plot_bgcolor: "rgba(0, 0, 0, 0)",
     font: { family: "system-ui, sans-serif", size: 11, color: "#7a8594" },
     showlegend: false,
     hovermode: "closest",
-    xaxis: { type: "date", gridcolor, range: [first - padding, last + padding].map((ms) => new Date(ms).toISOString()) },
+    // Each run is a category, so a label stands right under its own point, at whatever hour the run began.
+    xaxis: { type: "category", categoryarray: dates, gridcolor, nticks, tickangle: 0, range: [-padding, dates.length - 1 + padding] },
     yaxis: { gridcolor, zeroline: false, ticksuffix: CHARTS[field].unit, range },
     shapes: marks.map((x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line })),
   };
@@ -117,28 +120,38 @@ function openNight(night) {
   details.scrollIntoView({ block: "center" });
 }
 
-function changeList(changes, subject) {
-  const list = make("ul", "changes");
-  for (const change of changes) {
+function changeItems(changes, subject) {
+  return changes.map((change) => {
     const [, , kind, text] = change;
-    list.append(make("li", "", make("span", `badge ${kind}`, kind), make("span", "", subject(change), " ", text)));
-  }
-  return list;
+    return make("li", "", make("span", `badge ${kind}`, kind), make("span", "", subject(change), " ", text));
+  });
+}
+
+// In the form of data.changes.
+function codeChanges(number, isWanted = () => true) {
+  return data.code[number].filter(([night]) => isWanted(night)).map(([night, text]) => [night, number, "code", data.code_texts[text]]);
 }
 
 // A run's changes are listed when it is first opened, since a year may hold a great many.
 function listNight(details) {
-  if (!details.open || details.querySelector("ul")) return;
-  const changes = data.changes.filter(([night]) => night === Number(details.dataset.night));
+  const list = details.querySelector(":scope > ul");
+  if (!details.open || list.firstChild) return;
+  const isWanted = (night) => night === Number(details.dataset.night);
+  const changes =
+    details.dataset.list === "code"
+      ? data.cases.flatMap((_, number) => codeChanges(number, isWanted))
+      : data.changes.filter(([night]) => isWanted(night));
   const link = ([, number]) => {
-    const button = make("button", "link", data.cases[number].id);
-    button.dataset.case = number;
-    return button;
+    const { id } = data.cases[number];
+    return Object.assign(make("a", "link", id), { href: `#${new URLSearchParams({ case: id })}` });
   };
-  details.append(changeList(changes, link));
+  list.append(...changeItems(changes, link));
 }
 
-function showHistory(number) {
+function showHistory(id) {
+  byId("case-history").querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
+  const number = data.cases.findIndex((series) => series.id === id);
+  if (number < 0) return byId("case-history").replaceChildren();
   const series = data.cases[number];
   const changes = data.changes.filter((change) => change[1] === number);
   const strip = make("div", "stack strip");
@@ -148,9 +161,8 @@ function showHistory(number) {
   });
   const charts = make("div", "charts");
   const caption = make("small", "", `Status in each run, from ${data.nights[0].label} to ${data.nights.at(-1).label}`);
-  const list = changeList(changes, ([night]) => make("b", "", data.nights[night].label));
-  byId("case-id").textContent = series.id;
-  byId("case-history").querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
+  const listed = [...changes, ...codeChanges(number)].sort(([a], [b]) => b - a);
+  const list = make("ul", "changes", ...changeItems(listed, ([night]) => make("b", "", data.nights[night].label)));
   byId("case-history").replaceChildren(caption, strip, charts, list);
 
   const conditions = series.conditions.map((index) => data.conditions[index]);
@@ -167,5 +179,5 @@ for (const details of document.querySelectorAll("[data-night]")) {
   details.addEventListener("toggle", () => listNight(details));
   listNight(details);
 }
-byId("case").addEventListener("shown", ({ detail }) => showHistory(detail));
+dialog.addEventListener("shown", ({ detail }) => showHistory(detail));
 drawTrends();

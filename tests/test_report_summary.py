@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 import pytest
-from records import TEXT, call, case, ended, key, ours, passed, too_slow, write_nights, write_run
+from records import TEXT, call, case, ended, key, ours, passed, timed, too_slow, write_nights, write_run
 
 from compilebench.analysis import trends
 from compilebench.analysis.failures import failures
@@ -38,6 +38,12 @@ def test_a_compile_on_kept_caches_is_not_mixed_with_cold_ones(tmp_path):
     history = read_history(write_nights(tmp_path, [passed("a"), passed("b")], kept, kept))
     (headline,) = trends.headlines(history, "compile_s").values()
     assert headline == (pytest.approx(1), 1, 0, "caches kept, sharing the machine", None)
+
+
+def test_a_wall_time_is_compared_only_with_one_that_had_the_same_company(tmp_path):
+    history = read_history(write_nights(tmp_path, [timed("a", compile_s=10)], [passed("a")]))
+    (wall,), (cpu,) = (trends.headlines(history, field).values() for field in trends.COMPILE_TIMES)
+    assert (wall.change, cpu.change) == (None, (pytest.approx(2), 1))
 
 
 def test_a_failure_dates_from_the_first_failing_night_after_the_last_pass(tmp_path):

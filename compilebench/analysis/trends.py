@@ -93,6 +93,7 @@ def headlines(history: History, field: str) -> dict[Group, Headline]:
             getattr(row, field) / getattr(old, field)
             for row in now
             if (old := before.get(row.key)) and _counts(old, field, cached) and not obstacles(old, row)
+            if field != "compile_s" or old.compiled == row.compiled  # sharing the machine lengthens it
         ]
         conditions = Summary(now).conditions if is_compile_time else ""
         change = Mean.of(ratios) if ratios and not cached else None  # as `compare` judges no kept compile

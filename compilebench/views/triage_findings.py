@@ -24,7 +24,8 @@ class Triaged(NamedTuple):
 def triaged(run: Run) -> dict[str, Triaged]:
     """By the id of each failure. Cases that raised the same exception share a report."""
     failed = {key: result for key, result in run.finished.items() if result.status.is_failure}
-    own, shared = {}, {}
+    own: dict[str, Triaged] = {}
+    shared: dict[str, Triaged] = {}
     for key, result in failed.items():
         file = run.triage(result.case) / FILE
         prose, quoted = _sections(_read(file))

@@ -33,14 +33,24 @@ def test_a_difference_counts_only_beyond_eagers_own_drift_up_to_that_step():
 
 
 def test_a_nan_or_a_state_of_its_own_is_a_difference():
-    assert parting(run(0, 0, float("nan")), run(1, 1, 1)).step == 3
+    assert parting(run(0, 0, float("nan")), run(0.01, 0.01, 0.01)).step == 3
     assert "only in the compiled run" in parting(run(0, momentum=torch.ones(2))).reason
-    assert not parting(run(0, momentum=torch.zeros(2)))
+    assert not parting(run(0, 0, 0, momentum=torch.zeros(2)))
 
 
-def test_nothing_is_compared_after_a_skipped_step():
-    found = drift.judge(run(0) + run(1, 1, passes=2), run(0, 0, 0), [], POLICY)
+def test_nothing_is_compared_after_a_step_that_a_scaler_skipped():
+    found = drift.judge(run(0) + run(1, passes=2) + run(1), run(0, 0, 0), [], POLICY)
     assert (found.steps, found.parting) == (1, None)
+
+
+def test_a_run_that_stops_stepping_has_parted_unless_rounding_stops_eager_too():
+    assert parting(run(0), run(0, 0, 0)).step == 2
+    assert parting(run(0) + run(0, 0, passes=9)).step == 2
+    assert not parting(run(0), run(0))
+
+
+def test_steps_in_which_anything_would_pass_do_not_count():
+    assert drift.judge(run(0, 0, 0), run(0, 0, 0), [run(0, 0.5, 0)], POLICY).steps == 1
 
 
 @given(st.integers(1, 20_000) | st.just(1_100_000), st.integers(0, 2**16), st.sampled_from([0.0, 0.01, 1.0]))

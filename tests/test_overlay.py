@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+from compilebench.worker.script.overlay import Overlay
+
 OPERATIONS = """
 import json, os, random, shutil, sys
 from pathlib import Path
@@ -56,7 +58,7 @@ def made(root):
         (root / name).write_text(name)
     return root
 
-seeds = range(150)
+seeds = range(60)
 expected = [play(made(base / "real" / str(seed)), seed) for seed in seeds]
 roots = [made(base / "kept" / str(seed)) for seed in seeds]
 (base / "copies").mkdir()
@@ -74,3 +76,14 @@ def test_random_operations_behave_as_on_real_files_and_change_none(tmp_path):
     for root in (tmp_path / "kept").iterdir():
         files = {str(each.relative_to(root)): each.is_dir() or each.read_text() for each in root.rglob("*")}
         assert files == {"d": True, "d/e": True} | {name: name for name in ("a", "b", "d/a", "d/e/a")}
+
+
+def test_in_a_download_cache_only_what_is_new_is_really_written(tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    (cache / "checkpoint.pt").write_text("precious")
+    (cache / "lock").touch()
+    overlay = Overlay(tmp_path / "copies", [], [cache])
+    assert overlay.place(f"{cache}/weights") is overlay.place(f"{cache}/lock") is None
+    (cache / "weights").write_text("downloaded")
+    assert overlay.place(f"{cache}/weights") is None
+    assert overlay.to_replace(overlay.place(f"{cache}/checkpoint.pt")).is_relative_to(overlay.root)

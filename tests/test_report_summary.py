@@ -10,6 +10,7 @@ from compilebench.analysis.failures import failures
 from compilebench.cli.report import report
 from compilebench.errors import UserError
 from compilebench.runs import folder
+from compilebench.runs.folder import BUG_REPORT
 from compilebench.runs.history import read_history
 from compilebench.triage import issue
 from compilebench.triage.diagnosis import Diagnosis
@@ -119,8 +120,8 @@ def test_triages_findings_are_read_back_from_its_bug_report(tmp_path):
     found = Diagnosis(first, run.triage(first.case), print, [alike], conclusions, workaround_code="a\nb")
     found.log_tail = "```\n## Where\n- Stage: `only a line of the log`"
     found.folder.mkdir(parents=True)
-    (found.folder / issue.FILE).write_text(issue.markdown(found, run.manifest.environment, "command"))
-    read = (found.folder / issue.FILE, key("a"), conclusions, "a\nb")
+    (found.folder / BUG_REPORT).write_text(issue.markdown(found, run.manifest.environment, "command"))
+    read = (found.folder / BUG_REPORT, key("a"), conclusions, "a\nb")
     assert triaged(run) == {key("a"): read, key("b"): read}
     page = written(tmp_path / "r.html", run.path)
     assert page.count("<dt>stage</dt><dd>Inductor</dd>") == 2

@@ -26,6 +26,17 @@ with torch.inference_mode():
     for _ in range(5):
         model(torch.randn(2, 4))
 """
+TWO_MODELS = """
+import torch
+
+class Second(torch.nn.LSTMCell):
+    def forward(self, x):
+        x = x @ self.weight_ih.T
+        return x.detach() + 0 * x if torch.compiler.is_compiling() else x
+
+first, second, x = torch.nn.Linear(4, 4), Second(4, 4), torch.randn(2, 4)
+torch.autograd.grad(second(first(x)).sum(), second.weight_ih)
+"""
 GENERATES = """
 import torch, transformers
 config = transformers.GPT2Config(n_layer=1, n_embd=16, n_head=2, vocab_size=50, eos_token_id=None)
@@ -62,14 +73,15 @@ def home(tmp_path_factory):
 def rows(home):
     (home / "no_model.py").write_text("import torch; print(torch.nn.MSELoss()(torch.ones(1), torch.ones(1)))")
     (home / "dies.py").write_text("import os; os.abort()")
+    (home / "once.py").write_text(TWO_MODELS)
     (home / "package").mkdir()
     (home / "package" / "__main__.py").write_text("from . import train")
     shutil.copy(home / "train_convnet.py", home / "package" / "train.py")
     commands = scripts(
         *("train_classifier.py --layers 1", "train_one_of_two_heads.py", "train_convnet.py --unseeded"),
-        *("-m package --steps 2 --by-hand", "train_convnet.py --typo", "no_model.py", "dies.py"),
+        *("-m package --steps 2 --by-hand", "train_convnet.py --typo", "no_model.py", "dies.py", "once.py"),
     )
-    return {row["name"]: row for row in invoke(home, "run", *commands, *QUICK, "--steps", 4).rows}
+    return {row["name"].lstrip("'"): row for row in invoke(home, "run", *commands, *QUICK, "--steps", 4).rows}
 
 
 @pytest.mark.parametrize(
@@ -81,6 +93,7 @@ def rows(home):
         ("-m package --steps 2 --by-hand", "pass", "ended early, after 2 of the 4 backward passes"),
         ("train_convnet.py --typo", "model_fail_to_load", "unrecognized arguments: --typo"),
         ("no_model.py", "not_compiled", "called no model"),
+        ("once.py", "fail_accuracy", "Second in training"),
         ("dies.py", "crash", "signal 6"),
     ],
 )

@@ -151,8 +151,10 @@ def _options(given: dict[str, Any]) -> tuple[Options, str, "Run | None"]:
         raise UserError("--coverage and --since work with neither --warm-start nor --executor slurm.")
     if given["steps"] and not options.selection.scripts:
         raise UserError("--steps is for --script.")
-    if options.selection.scripts and (settings.warm_start or settings.export_profiler_trace):
-        raise UserError("--script works with neither --warm-start nor --export-profiler-trace.")
+    if options.selection.scripts and (
+        settings.coverage or settings.warm_start or settings.export_profiler_trace
+    ):
+        raise UserError("--script works with none of --coverage, --warm-start and --export-profiler-trace.")
     if settings.warm_start and (settings.accuracy or settings.cache == "keep"):
         raise UserError(
             "--warm-start times a cold compile, then a warm one. Drop --accuracy and --cache keep."

@@ -233,11 +233,6 @@ class Case(Record):
         return self.model_copy(update={"dynamic": False, "dynamic_batch_only": False})
 
     @property
-    def as_given_nothing(self) -> "Case":
-        """The same model, with nothing asked of the compiler."""
-        return Case(suite=self.suite, name=self.name, is_script=self.is_script, as_written=True)
-
-    @property
     def options(self) -> list[str]:
         """Each KEY=VALUE of --config."""
         return shlex.split(self.config)

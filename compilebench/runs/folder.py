@@ -33,6 +33,7 @@ R = TypeVar("R", bound=Record)
 FORMAT = 3
 MANIFEST = "run.json"
 CASES, LOGS, TRACES, CODE = "cases", "logs", "traces", "code"
+BUG_REPORT = "issue.md"  # in the folder that triage writes for a case
 COVERAGE = "coverage.json.gz"
 UNREADABLE = (OSError, EOFError, ValueError, zlib.error)
 UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_.]+")

@@ -11,7 +11,7 @@ from compilebench.records import failures
 from compilebench.records.options import Settings
 from compilebench.records.result import Result, Status
 from compilebench.runs import vetting
-from compilebench.runs.folder import Run
+from compilebench.runs.folder import BUG_REPORT, Run
 from compilebench.runs.repro import repro
 from compilebench.sweep import permission
 from compilebench.sweep.manifests import changes_since
@@ -70,8 +70,8 @@ def _triage_in(
                 if search.trail[0].process.reached_compiler:
                     investigation.pursue(search)
                 report = issue.markdown(diagnosis, environment, repro(result.case, manifest))
-                write_atomically(diagnosis.folder / issue.FILE, report)
-                diagnosis.note(headings.REPORT, str(diagnosis.folder / issue.FILE))
+                write_atomically(diagnosis.folder / BUG_REPORT, report)
+                diagnosis.note(headings.REPORT, str(diagnosis.folder / BUG_REPORT))
             yield diagnosis
 
 

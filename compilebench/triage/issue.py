@@ -11,7 +11,6 @@ from compilebench.triage.diagnosis import Diagnosis
 from compilebench.views.detail import environment_lines
 from compilebench.views.markup import code, fenced
 
-FILE = "issue.md"
 LONGEST_QUOTED = 25_000  # characters, so that two files fit in a GitHub issue
 LONGEST_TITLE = 100
 WHERE = (

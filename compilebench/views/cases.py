@@ -9,7 +9,7 @@ from compilebench.runs.folder import Run
 from compilebench.runs.history import History
 from compilebench.runs.rows import Row
 from compilebench.text import printable, redact
-from compilebench.views.detail import _facts
+from compilebench.views.detail import labelled_facts
 
 TAIL_LINES = 80
 LINE_BYTES = 150  # on average, so a tail of longer lines has fewer
@@ -43,7 +43,7 @@ def facts(result: Result, run: Run) -> list[Fact]:
         largest_first = dict(sorted(work.by_module.items(), key=lambda item: -item[1]))
         result = result.model_copy(update={"work": work.model_copy(update={"by_module": largest_first})})
     found: list[Fact] = []
-    for name, text in _facts(result, run):
+    for name, text in labelled_facts(result, run):
         if not name:
             found[-1].items.append(text)
         elif name not in ("status", "repro", "pays back"):

@@ -42,10 +42,10 @@ def environment_diff(before: Environment, after: Environment) -> list[str]:
 
 def case_lines(result: Result, run: Run) -> Iterator[str]:
     yield result.case.id
-    yield from (f"  {name:<13}{text}" for name, text in _facts(result, run))
+    yield from (f"  {name:<13}{text}" for name, text in labelled_facts(result, run))
 
 
-def _facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
+def labelled_facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
     case = result.case
     yield "status", str(result)
     yield from (("note", note) for note in result.notes)

@@ -5,10 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from compilebench.runs.folder import Run
+from compilebench.runs.folder import BUG_REPORT, Run
 from compilebench.text import redact
 
-FILE = "issue.md"
 MOST_READ = 2**18  # characters
 FENCE = re.compile(r"`{3,}(?=\w*$)")
 SPAN = re.compile(r"(?:- (?P<name>\w+): )?(?P<ticks>`+) ?(?P<text>.+?) ?(?P=ticks)")
@@ -27,7 +26,7 @@ def triaged(run: Run) -> dict[str, Triaged]:
     own: dict[str, Triaged] = {}
     shared: dict[str, Triaged] = {}
     for key, result in failed.items():
-        file = run.triage(result.case) / FILE
+        file = run.triage(result.case) / BUG_REPORT
         prose, quoted = _sections(_read(file))
         conclusions = {
             (span["name"] or heading).lower(): span["text"]

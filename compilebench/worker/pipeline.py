@@ -27,7 +27,7 @@ from compilebench.worker.check.tolerances import Tolerances
 from compilebench.worker.compile import regions
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.compile.compilation import Compilation
-from compilebench.worker.compile.source_code import AS_WRITTEN, compile_code
+from compilebench.worker.compile.source_code import compile_code, own_code
 from compilebench.worker.context import WorkerContext
 from compilebench.worker.ddp.runner import RankRunner
 from compilebench.worker.draft import Draft
@@ -119,7 +119,7 @@ def run_case(
             why = "AOTInductor's copy of that cannot be read or reset"
             raise SkipError(f"the model changes {changed_state[0]}, and {why}", Skip.NOT_APPLICABLE)
         result.as_written = case.as_written and bool(eager.own_backends) and not blocks
-        result.compile_code = AS_WRITTEN if result.as_written else compile_code(case, blocks)
+        result.compile_code = own_code(case, {}) if result.as_written else compile_code(case, blocks)
         result.eager_rng = eager.drew_random_numbers and bool(case.ddp)  # ranks compile only once
         result.note(*_notes_before_compiling(case, eager))
         stack.enter_context(compilation.begun(result.eager_rng))

@@ -136,7 +136,7 @@ class SupervisedContext(WorkerContext):
 
     def executed(self) -> Executed | None:
         generated = str(self._task.folder.parent), str(self._task.cache)
-        if not self._recorder or self._case.is_script:  # which ran in other processes
+        if not self._recorder:
             return None
         return self._recorder.executed(str(Path(torch.__file__).parent), generated)
 

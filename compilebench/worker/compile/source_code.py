@@ -11,19 +11,30 @@ from compilebench.worker import internals
 from compilebench.worker.compile import compiler_options
 from compilebench.worker.compile.regions import CONTAINERS
 
-AS_WRITTEN = "# Keep its own torch.compile."
-
 
 def compile_code(case: Case, blocks: Sequence[nn.Module], own: Mapping[str, Any] | None = None) -> str:
-    """`own` has the arguments that the model gave to its own torch.compile, if that is what ran."""
+    """`own` has the arguments that a script gave to its own torch.compile, which the blocks take over."""
     arguments = compiler_options.compile_arguments(case, own or {})
+    statements = _statements(case, blocks, [_argument(*pair) for pair in arguments.items()])
+    return "\n".join([*_settings(case), *statements])
+
+
+def own_code(case: Case, own: Mapping[str, Any]) -> str:
+    """For a model that has its own torch.compile, with the arguments `own`."""
+    arguments = compiler_options.compile_arguments(case, own)
+    words = ", ".join(["...", *(_argument(*pair) for pair in arguments.items())])
+    advice = "keep it as it is" if arguments == own else "give it these arguments"
+    return "\n".join([*_settings(case), f"torch.compile({words})  # your own call: {advice}"])
+
+
+def _settings(case: Case) -> list[str]:
     wanted = compiler_options.options(case)
     if case.backend == "inductor":  # whose own options are among the arguments
         wanted = [option for option in wanted if option[0] != "inductor"]
     lines = [f"{internals.OPTION_MODULES[part]}.{key} = {value!r}" for part, key, value in wanted]
     if case.varies_shapes and not case.is_script:
         lines.append(internals.MARK_DYNAMIC.format("x", "dim") + "  # for each size of an input that varies")
-    return "\n".join([*lines, *_statements(case, blocks, [_argument(*pair) for pair in arguments.items()])])
+    return lines
 
 
 def _argument(name: str, value: Any) -> str:

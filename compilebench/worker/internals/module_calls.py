@@ -25,7 +25,7 @@ class Hooks:
         self._for_all = hook and (lambda module, /, *args, **kwargs: hook(module, *args, **kwargs))
 
     def set_for(self, module: nn.Module, hook: Callable[..., Any]) -> None:
-        self._for_each[module] = hook
+        self._for_each[module] = _Hook(hook)
 
     def install(self) -> None:
         if self._for_all:
@@ -41,11 +41,17 @@ class Hooks:
                 del vars(module)[ATTRIBUTE]
 
 
+class _Hook(functools.partial[Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the module, or a file that holds it, gets None."""
+        return type(None), ()
+
+
 def without_hooks(module: nn.Module) -> Callable[..., Any]:
     return module._call_impl
 
 
-def compilable(module: nn.Module) -> Callable[..., Any]:
+def rest_of_call(module: nn.Module) -> Callable[..., Any]:
     """What is left of a module's call when a hook gets it. A `__call__` of its own has begun already."""
     is_usual = type(module).__call__ is nn.Module.__call__ or isinstance(module, OptimizedModule)
     return module if is_usual else functools.partial(nn.Module.__call__, module)

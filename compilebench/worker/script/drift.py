@@ -13,6 +13,7 @@ from compilebench.worker.check.policy import Policy
 
 ANOTHER_VALUE = 1e-2  # a relative difference in a run's data or first weights that rounding does not explain
 ANOTHER_LOSS = 1e-3  # the same, for the first step's loss
+MOST_SKIPPED = 2  # steps that a gradient scaler may skip in one run and not in the other
 LOSS = "the loss"
 
 
@@ -36,10 +37,11 @@ class Step:
     given: Mapping[str, Sketch]  # its first batch and, in the first step, the weights that it began with
     losses: tuple[float, ...]  # one for each backward pass
     state: Mapping[str, Sketch]  # at its end
+    loss_eps: float = float(np.finfo(np.float32).eps)
 
     @property
     def results(self) -> Mapping[str, Sketch]:
-        return {**self.state, LOSS: Sketch(Kind.LOSS, np.array(self.losses), float(np.finfo(np.float32).eps))}
+        return {**self.state, LOSS: Sketch(Kind.LOSS, np.array(self.losses), self.loss_eps)}
 
 
 class Parting(NamedTuple):
@@ -50,7 +52,8 @@ class Parting(NamedTuple):
 class Drift(NamedTuple):
     steps: int  # that could be compared
     ratio: float
-    parting: Parting | None
+    parting: Parting | None = None
+    why_no_further: str = ""
 
 
 def judge(
@@ -59,6 +62,7 @@ def judge(
     """What has once drifted is allowed to stay as far off, since a single run may come back by chance."""
     steps, largest = _aligned(compiled, eager), 0.0
     noise_runs = [run[: _aligned(run, eager)] for run in noise_runs]
+    parameters = [name for name, each in eager[0].state.items() if each.kind is Kind.PARAMETER]
     noise: dict[str, float] = {}
     for index in range(steps):
         ours, theirs, wrong = compiled[index].results, eager[index].results, []
@@ -77,7 +81,17 @@ def judge(
             how = _in_words(ours.get(name), theirs.get(name), error, noise[name])
             reason = f"training parts from eager's at step {index + 1}: {name} {how}{more}"
             return Drift(index + 1, largest, Parting(index + 1, reason))
-    return Drift(steps, largest, None)
+        if 2 * sum(policy.limit * noise[name] >= 1 for name in parameters) > len(parameters):
+            return Drift(index, largest, None, "rounding alone changes most of eager's parameters too much")
+    if steps == len(eager):
+        return Drift(steps, largest)
+    how = f"it {'ended' if steps == len(compiled) else 'made another number of backward passes'} there"
+    extra = sum(len(step.losses) for step in compiled) - sum(len(step.losses) for step in eager)
+    is_skip = len(compiled) >= len(eager) and abs(extra) <= MOST_SKIPPED * len(eager[-1].losses)
+    if is_skip or any(len(run) <= steps for run in noise_runs):
+        return Drift(steps, largest, None, f"compiled, {how}, as rounding may make it")
+    reason = f"training parts from eager's at step {steps + 1}: {how}, or skipped every later step"
+    return Drift(steps, largest, Parting(steps + 1, reason))
 
 
 def other_start(run: Sequence[Step], eager: Sequence[Step]) -> str:

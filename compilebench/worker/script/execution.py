@@ -1,6 +1,8 @@
 """What every run of a script has in common, within the script's own process."""
 
 import contextlib
+import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -37,6 +39,8 @@ class Plan:
     steps: int
     compiling: Compiling = Compiling.NOTHING
     models: int | None = None
+    trains: tuple[bool, ...] = ()  # for each use of a model. The run goes on until it has met them all
+    most_calls: float = math.inf  # of models, beyond which it has taken another course
     draws: bool = True  # a model draws random numbers
     is_dry: bool = False  # the models are made ready to be compiled, but the script runs them eagerly
 
@@ -60,7 +64,8 @@ class Execution(Unwalked):
         self.recompiles = 0
         self.own_backends: set[str] = set()  # of what the script compiled and called, in an eager run
         self.no_spin = NoSpin()
-        self._calls = 0
+        self.calls = 0
+        self.seen: set[tuple[str, bool]] = set()  # each model's name, and whether grad was enabled
         self._hooks = contextlib.ExitStack()
 
     def __call__(self, parent: Connection, folder: Path) -> None:
@@ -129,6 +134,8 @@ class Execution(Unwalked):
             found = {str(tensor.device) for tensor in tensors_in((model.plain, call))} - {"cpu", "meta"}
             self.device = min(found, default=self.device)
         model.calls += 1
+        self.calls += 1
+        self.seen.add((model.name, torch.is_grad_enabled()))
         with self._own_random_numbers() if self.plan.draws else contextlib.nullcontext():
             result = self.forward(model, call)
         self.recompiles += not is_first and self.compilation.compiles != compiles
@@ -138,9 +145,8 @@ class Execution(Unwalked):
     @contextlib.contextmanager
     def _own_random_numbers(self) -> Iterator[None]:
         """A compiled model uses up other numbers than eager does, which must not change later batches."""
-        self._calls += 1
         with devices.generators_kept():
-            devices.seed_torch((self.task.case.seed << 32) + self._calls)
+            devices.seed_torch(zlib.crc32(f"{self.task.case.seed} {self.calls}".encode()))
             before = None if self.has_drawn else devices.rng_state()
             yield
             self.has_drawn = self.has_drawn or devices.rng_state() != before

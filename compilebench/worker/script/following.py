@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
+
 from compilebench.records import protocol
 from compilebench.records.result import Capture, Result
 from compilebench.system import machine
@@ -14,7 +16,7 @@ from compilebench.worker.check.arithmetic import Jitter, JitterOptions
 from compilebench.worker.check.draws import RowMajorDraws
 from compilebench.worker.check.policy import POLICY
 from compilebench.worker.compile import regions
-from compilebench.worker.compile.source_code import AS_WRITTEN, compile_code
+from compilebench.worker.compile.source_code import compile_code, own_code
 from compilebench.worker.script import sketches
 from compilebench.worker.script.drift import Sketch, Step
 from compilebench.worker.script.execution import Execution, Failure, Plan
@@ -36,7 +38,6 @@ class Options:
     jitter: JitterOptions | None = None
     jitter_factor: int = 1  # times the usual size
     draws_row_major: bool = False
-    most_backwards: int | None = None
     # Given the uses at the end, it returns a result for some of them, by their index.
     check: Callable[["Following"], dict[int, Result]] | None = None
 
@@ -50,6 +51,9 @@ class Followed:
     models: int
     uses: list[str]
     last_use: int | None  # that was being called when the script raised
+    calls: int
+    seen: set[tuple[str, bool]]
+    trains: tuple[bool, ...]
     has_optimizer: bool
     compiles_itself: bool
     has_drawn: bool
@@ -73,6 +77,7 @@ class Following(Execution):
         self._trace: list[Step] = []
         self._given: dict[str, Sketch] | None = None
         self._losses: list[float] = []
+        self._loss_eps = torch.finfo(torch.float32).eps
         self._last_use: Use | None = None
         self._jitter: Jitter | None = None
         self._enough_at = float("inf")
@@ -91,27 +96,30 @@ class Following(Execution):
             result = model.run(*call.args, **call.kwargs)
         use.is_compiled |= before != (compilation.graph_runs, compilation.compiles)
         if mode.has_grad and backwards == self.steps.counts[Unit.BACKWARD] and not use.trains:
-            has_roots = any(tensor.grad_fn for tensor in tensors_in(result))
-            use.trains = has_roots and self.plan.unit is not Unit.CALL
-        if not use.trains:
+            for node in (tensor.grad_fn for tensor in tensors_in(result) if tensor.grad_fn):
+                node.register_prehook(use.note_training)
+        if not mode.has_grad:
             self._last_use = None
         return result
 
     @contextlib.contextmanager
     def backward(self, roots: Any) -> Iterator[None]:
-        self._losses.append(sum(float(root.detach().real.sum()) for root in tensors_in(roots)))
+        tensors = tensors_in(roots)
+        self._losses.append(sum(float(root.detach().real.sum()) for root in tensors))
+        self._loss_eps = max([self._loss_eps, *(torch.finfo(root.dtype).eps for root in tensors)])
         with contextlib.nullcontext() if self.models.is_inside else self._arithmetic():
             yield
 
     def end_step(self) -> None:
         if self.plan.unit is not Unit.CALL:
             state = sketches.of_state(self.models.called, self.steps.optimizers)
-            self._trace.append(Step(self._given or {}, tuple(self._losses), state))
+            self._trace.append(Step(self._given or {}, tuple(self._losses), state, self._loss_eps))
         self._given, self._losses, self._last_use = None, [], None
 
     def look(self) -> None:
-        counts, most = self.steps.counts, self._options.most_backwards
-        is_done = self.step >= self.plan.steps or (most is not None and counts[Unit.BACKWARD] > most)
+        counts = self.steps.counts
+        is_done = self.step >= self.plan.steps and len(self.uses) >= len(self.plan.trains)
+        is_done |= self.calls > self.plan.most_calls
         if self._options.is_first and not self.steps.has_optimizer:
             if counts[Unit.BACKWARD] or counts[Unit.CALL] < self.plan.steps:
                 is_done |= counts[Unit.BACKWARD] >= self.plan.steps
@@ -124,10 +132,11 @@ class Following(Execution):
 
     def report(self, failure: Failure | None) -> Followed:
         case, models, uses = self.task.case, self.models.called, list(self.uses.values())
+        for use, trains in zip(uses, self.plan.trains, strict=False):  # this run may have stopped sooner
+            use.trains |= trains
         blocks = [block for model in models for block in model.blocks]
         own = next((model.own_arguments for model in models if model.own_arguments is not None), None)
-        code = compile_code(case, blocks, own)
-        is_unchanged = code == compile_code(case.as_given_nothing, (), own)
+        is_own = self.plan.compiling is Compiling.AS_WRITTEN
         followed = Followed(
             self._trace,
             {unit: self.steps.counts[unit] for unit in Unit},
@@ -136,13 +145,16 @@ class Following(Execution):
             len(models),
             list(map(str, uses)),
             uses.index(self._last_use) if self._last_use else None,
+            self.calls,
+            self.seen,
+            tuple(use.trains for use in uses),
             self.steps.has_optimizer,
             bool(self.own_backends),
             self.has_drawn,
             self.device,
             self._fits_twice(),
             str(regions.refusal([model.modules for model in models], case.regions)) * (not blocks),
-            AS_WRITTEN if self.plan.compiling is Compiling.AS_WRITTEN and is_unchanged else code,
+            own_code(case, own or {}) if is_own else compile_code(case, blocks, own),
             self.capture(),
             "" if self.compilation.graph_runs else self.compilation.why_no_graph(),
         )

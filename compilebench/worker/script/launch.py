@@ -3,11 +3,13 @@
 import contextlib
 import importlib.machinery
 import importlib.util
+import multiprocessing.spawn
 import os
 import sys
 import tempfile
 import types
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,20 +27,34 @@ CACHE_VARIABLES = ("HF_HUB_CACHE", "HF_DATASETS_CACHE")
 
 def confine(task: protocol.Measure, own_folder: Path) -> None:
     """Whatever the script writes goes into `own_folder`. Call it before any thread is started."""
-    writable = [*map(Path, SYSTEM), Path(os.environ["TMPDIR"]), task.cache]
-    for folder in (task.cache, *_download_caches()):
+    private, shared = [Path(os.environ["TMPDIR"]), task.cache], [*map(Path, SYSTEM)]
+    shared += [folder for folder in _download_caches() if not Path.cwd().is_relative_to(folder.resolve())]
+    for folder in (*private, *shared):
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-    writable += [folder for folder in _download_caches() if not Path.cwd().is_relative_to(folder.resolve())]
     (root := own_folder / "files").mkdir()
     # Programs that the script starts build into these, and every run of the script needs the same.
     os.environ.update(CCACHE_DIR=f"{task.folder}/ccache", TORCH_EXTENSIONS_DIR=f"{task.folder}/extensions")
     tempfile.tempdir = str(own_folder)
     sys.dont_write_bytecode = True
     if landlock.version():
-        landlock.allow_writes_only_in(writable)
-    trackers.hold_back(own_folder)
-    redirection.redirect(Overlay(root, writable))
+        landlock.allow_writes_only_in([*private, *shared])
+    _hold_back(Overlay(root, private, shared))
+
+
+def _hold_back(overlay: Overlay) -> None:
+    """In this process, and in each new interpreter that multiprocessing starts from it."""
+    trackers.hold_back(overlay.root.parent)
+    redirection.redirect(overlay)
+    prepare = multiprocessing.spawn.get_preparation_data
+    multiprocessing.spawn.get_preparation_data = lambda name: {**prepare(name), "first": _OnArrival(overlay)}
+
+
+class _OnArrival(NamedTuple):
+    overlay: Overlay
+
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return _hold_back, (self.overlay,)
 
 
 def run(command: Command, seed: int) -> None:

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -23,7 +24,7 @@ from compilebench.worker.check.policy import HALF
 from compilebench.worker.compile import compiler_options, regions
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.internals import dynamo, module_calls
-from compilebench.worker.state.walk import Unwalked
+from compilebench.worker.state.walk import Unwalked, leave_out_trainers
 from compilebench.worker.state.workload import Call
 
 
@@ -62,6 +63,7 @@ class Models(Unwalked):
         self._expected = expected
         self._compile = torch.compile
         self._own_arguments: dict[int, Mapping[str, Any]] = {}  # by the id of a compiled module
+        self._main_has_called = False
         self._hooks = module_calls.Hooks()
         self._on_return: Callable[[], None] = lambda: None
 
@@ -98,7 +100,7 @@ class Models(Unwalked):
         found = Model(getattr(getattr(model, "__self__", model), "__name__", _owner(model)), model, run, own)
 
         def outermost(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or self.is_inside:
+            if torch.compiler.is_compiling() or self.is_inside or self._is_other_thread():
                 return run(*args, **kwargs)
             return self._call(found, *args, **kwargs)
 
@@ -115,20 +117,34 @@ class Models(Unwalked):
 
     def _on_unknown_module(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         plain, own = dynamo.uncompiled(module), self._own_arguments.get(id(module))
-        if (plain is module and next(module.parameters(), None) is None) or _is_recomputing():
+        if (
+            (plain is module and next(module.parameters(), None) is None)
+            or _is_recomputing()
+            or self._is_other_thread()
+        ):
             return module_calls.without_hooks(module)(*args, **kwargs)
         is_block = type(plain).__name__ == self._case.regions
         if self._compiling is Compiling.WHOLE or (self._compiling is Compiling.REGIONS and is_block):
-            run = self._compiler(own or {})(module_calls.compilable(plain))
+            run = self._compiler(own or {})(dynamo.compilable(module_calls.rest_of_call(plain)))
         else:
-            run = module_calls.compilable(module)
+            run = module_calls.rest_of_call(module)
         if self._case.channels_last:
             module.to(memory_format=torch.channels_last)
         model = Model(type(plain).__name__, plain, run, own)
-        self._hooks.set_for(module, functools.partial(self._call, model))
+        self._hooks.set_for(module, functools.partial(self._on_known_module, module, model))
         return self._call(model, *args, **kwargs)
 
+    def _on_known_module(self, module: nn.Module, model: Model, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_other_thread():
+            return module_calls.without_hooks(module)(*args, **kwargs)
+        return self._call(model, *args, **kwargs)
+
+    def _is_other_thread(self) -> bool:
+        """Once the main thread has called a model, any other's calls are left alone."""
+        return self._main_has_called and not _is_main_thread() and not _is_recomputing()
+
     def _call(self, model: Model, /, *args: Any, **kwargs: Any) -> Any:
+        self._main_has_called |= _is_main_thread()
         self._enter()
         try:
             if not model.calls and model not in self.called:
@@ -148,6 +164,7 @@ class Models(Unwalked):
         self.called.append(model)
         if len(self.called) == self._expected:
             self._hooks.set_for_all(None)
+        leave_out_trainers(model.plain)
         model.modules = regions.modules_in((model.plain, call))
         if self._case.regions:
             model.blocks = regions.find((model.plain, call), self._case.regions)
@@ -167,6 +184,10 @@ class Models(Unwalked):
 def _is_recomputing() -> bool:
     """Activation checkpointing calls modules again during the backward pass."""
     return internals.running_autograd_node() is not None
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _owner(function: Any) -> str:

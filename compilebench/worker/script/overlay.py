@@ -10,9 +10,11 @@ from pathlib import Path
 class Overlay:
     """What is written goes below `root`, under its whole path. Each method takes a path that `place` gave."""
 
-    def __init__(self, root: Path, writable: Iterable[Path]) -> None:
+    def __init__(self, root: Path, private: Iterable[Path], shared: Iterable[Path] = ()) -> None:
+        """Anything in the `private` folders may really be written, and new files in the `shared` ones."""
         self.root = root.resolve()
-        self._writable = tuple(f"{folder.resolve()}/" for folder in writable)
+        self._private, self._shared = (tuple(f"{f.resolve()}/" for f in each) for each in (private, shared))
+        self._new: set[Path] = set()  # in the shared folders
         self._removed: set[Path] = set()
 
     def place(self, path: str) -> Path | None:
@@ -22,7 +24,8 @@ class Overlay:
             folder, name = f"{folder}/{name}", ""
         whole = Path(os.path.realpath(self._without_root(folder)), name)
         whole = Path(self._without_root(str(whole)))
-        return None if f"{whole}/".startswith(self._writable) else whole
+        is_new = f"{whole}/".startswith(self._shared) and self._is_new(whole)
+        return None if is_new or f"{whole}/".startswith(self._private) else whole
 
     def to_read(self, place: Path) -> Path:
         copy = self.copy_of(place)
@@ -95,6 +98,15 @@ class Overlay:
 
     def hides(self, place: Path) -> bool:
         return bool(self._removed) and not self._removed.isdisjoint((place, *place.parents))
+
+    def _is_new(self, place: Path) -> bool:
+        """A device, or an empty file such as a lock, has nothing to lose."""
+        if not os.path.lexists(place) and not self.hides(place):
+            self._new.add(place)
+        has_content = place.is_dir() or (place.is_file() and not place.is_symlink() and place.stat().st_size)
+        return not self.hides(place) and (
+            not has_content or not self._new.isdisjoint((place, *place.parents))
+        )
 
     def _without_root(self, path: str) -> str:
         return path[len(str(self.root)) :] or "/" if f"{path}/".startswith(f"{self.root}/") else path

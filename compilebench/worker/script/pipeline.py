@@ -64,8 +64,10 @@ def run_script(task: protocol.Measure, context: SupervisedContext) -> Result:
             _judge_training(script, result, plan, eager, compiled, failure)
         if failure is not None:
             raise _EndedError(failure.status, failure.reason)
+        if missed := eager.uses[len(compiled.uses) :]:
+            raise _EndedError(Status.INCONCLUSIVE, f"compiled, the script never came to {missed[0]}")
         if measured:
-            _add_figures(result, measured)
+            _add_figures(result, measured, compiled)
         result.note(*notes_on(result.capture, result.capture.recompiles if result.capture else 0))
         return result.ended(Status.PASS)
     except _EndedError as ended:
@@ -102,8 +104,9 @@ def _first_run(script: _Script, result: Draft) -> tuple[Followed, Plan]:
     if case.freezing and trains:
         raise _EndedError(Status.SKIPPED, Skip.NOT_APPLICABLE.reason("freezing is for inference only"))
     own = Compiling.AS_WRITTEN if eager.compiles_itself else Compiling.WHOLE
+    compiling = Compiling.REGIONS if case.regions else own
     return eager, Plan(
-        plan.unit, steps, Compiling.REGIONS if case.regions else own, eager.models, eager.has_drawn
+        plan.unit, steps, compiling, eager.models, eager.trains, 2 * eager.calls, eager.has_drawn
     )
 
 
@@ -115,13 +118,14 @@ def _notes_on_first_run(eager: Followed, plan: Plan, task: protocol.Measure) -> 
             yield "it had made no optimizer when it was stopped. If it trains later, pass --training"
         elif eager.has_optimizer:
             yield "it made an optimizer and took no step, so it was checked as inference"
+    if plan.unit is Unit.CALL and any(eager.trains):
+        yield "it calls no backward(), so its models' gradients were checked, but not its updates"
     if eager.device.partition(":")[0] != task.case.device.partition(":")[0]:
         yield f"the script ran its models on {eager.device}"
 
 
 def _compiled_run(script: _Script, result: Draft, plan: Plan, eager: Followed) -> Followed:
-    options = Options(most_backwards=2 * eager.counts[Unit.BACKWARD] + 1, check=checking.check_each)
-    compiled = script.follow(protocol.COMPILING.name, plan, options)
+    compiled = script.follow(protocol.COMPILING.name, plan, Options(check=checking.check_each))
     result.capture, result.compile_code = compiled.capture, compiled.compile_code
     if compiled.failure:
         _amend(result, failed_callable=compiled.last_use)
@@ -158,7 +162,7 @@ def _judge_training(
         _amend(result, failed_callable=None)
         raise _EndedError(Status.FAIL_ACCURACY, found.parting.reason)
     if not found.parting and found.steps < len(eager.steps):
-        why = f"compiled, the script took another course at step {found.steps + 1}: it skipped it, or ended"
+        why = f"training was not judged from step {found.steps + 1} on: {found.why_no_further}"
         if not found.steps and failure is None:
             raise _EndedError(Status.INCONCLUSIVE, why)
         result.note(why)
@@ -209,12 +213,15 @@ def _probed(script: _Script, plan: Plan) -> Result:
     return next(iter(followed.checked.values())).model_copy(update={"case": script.task.case})
 
 
-def _add_figures(result: Draft, measured: timing.Measured) -> None:
-    if (failure := measured.compiled.failure) and not failure.is_out_of_memory:
+def _add_figures(result: Draft, measured: timing.Measured, checked: Followed) -> None:
+    if failure := measured.compilers_failure:
         raise _raised(Status.FAIL_TO_RUN, failure, measured.compiled.step + 1)
     result.timing, result.memory = measured.timing, measured.memory
     result.compile_time, result.capture = measured.compiled.compile_time, measured.compiled.capture
     result.note(*measured.notes)
+    for name, has_grad in sorted(measured.compiled.seen - checked.seen):
+        how = "with" if has_grad else "without"
+        result.note(f"{name} {how} gradients was not checked, since it is first called after the last step")
     _amend(result, outside_share=measured.outside_share)
 
 

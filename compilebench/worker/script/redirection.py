@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import pkgutil
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -31,12 +32,13 @@ PATHS: tuple[tuple[str, tuple[tuple[int, str, Effect], ...]], ...] = (
     ("os:link", ((0, "src", CHANGE), (1, "dst", CREATE))),
     ("os:symlink", ((1, "dst", CREATE),)),
     # These open their files in native code.
-    ("torch:save", ((1, "f", REPLACE),)),
+    ("torch:save torch.jit:save", ((1, "f", REPLACE),)),
+    ("torch:load torch.jit:load", ((0, "f", READ),)),
     ("safetensors.torch:save_file", ((1, "filename", REPLACE),)),
-    ("safetensors.torch:load_file", ((0, "filename", READ),)),
+    ("safetensors:safe_open", ((0, "filename", READ),)),
     ("sqlite3:connect", ((0, "database", CHANGE),)),
 )
-NOT_PATHS = ("", ":memory:")
+NOT_A_PATH = re.compile(r"|:memory:|file:.*")  # the last two are SQLite's
 IMPORT_SYSTEMS = ("posix", "_io")  # which would be slowed for nothing
 
 
@@ -110,7 +112,7 @@ class _Redirection(threading.local):
         return _Function(listed)
 
     def _place(self, path: object, folder: int | None) -> Path | None:
-        if not isinstance(path, str | bytes | os.PathLike) or os.fsdecode(path) in NOT_PATHS:
+        if not isinstance(path, str | bytes | os.PathLike) or NOT_A_PATH.fullmatch(os.fsdecode(path)):
             return None
         return self._overlay.place(_from_folder(path, folder))
 

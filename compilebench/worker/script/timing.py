@@ -49,6 +49,7 @@ class Ended(NamedTuple):
     step: int
     compile_time: CompileTime | None
     capture: Capture | None
+    seen: set[tuple[str, bool]]
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Measured:
     memory: PeakMemory | None = None
     outside_share: float | None = None
     notes: tuple[str, ...] = ()
+    compilers_failure: Failure | None = None  # at a step that eager got past
 
 
 def measure(task: protocol.Measure, context: SupervisedContext, plan: Plan, fits_twice: bool) -> Measured:
@@ -111,13 +113,18 @@ def _samples(*sides: "_Side") -> list[list[float]]:
 
 def _measured(eager: "_Side", compiled: "_Side", took_turns: bool) -> Measured:
     samples, endings = _samples(eager, compiled), (eager.end(), compiled.end())
-    if failure := endings[0].failure or endings[1].failure:
-        return Measured(endings[1], notes=(f"no speedup, because while it was timed: {failure.description}",))
+    failure, notes = endings[0].failure or endings[1].failure, []
+    is_eagers_too = endings[0].failure and endings[0].step <= endings[1].step
+    if endings[1].failure and not endings[1].failure.is_out_of_memory and not is_eagers_too:
+        return Measured(endings[1], compilers_failure=endings[1].failure)
+    if failure:
+        notes.append(f"timing ended where the script raised {failure.description}")
     if not samples or len(samples[0]) < FEWEST_PAIRS:
-        return Measured(endings[1], notes=(f"no speedup, because it ended after {endings[0].step} steps",))
+        notes.append(f"no speedup, because it ended after {min(each.step for each in endings)} steps")
+        return Measured(endings[1], notes=tuple(notes))
     peaks = [taken.peak_bytes for side in (eager, compiled) for _, taken in side.turns if taken.peak_bytes]
     seen = [taken for turn, taken in eager.turns if turn.waits or (turn.is_timed and eager.is_on_cpu)]
-    timing, notes = Timing(eager_s=samples[0], compiled_s=samples[1]), []
+    timing = Timing(eager_s=samples[0], compiled_s=samples[1])
     if not took_turns:
         notes.append("two copies do not fit in memory, so eager was timed afterwards, and not in turns")
     if timing.speedup.noisy:
@@ -138,10 +145,12 @@ class _Side(contextlib.AbstractContextManager["_Side"]):
         self.process = ScriptProcess(task.folder, _Timed(task, context, plan))
         self.is_on_cpu = task.case.device == "cpu"
         self.turns: list[tuple[Turn, Taken]] = []
+        self.asked: list[Turn] = []  # with the one in which it ended
         self.ended: Ended | None = None
 
     def take(self, turn: Turn | None) -> None:
         if not self.ended:
+            self.asked += [turn] if turn else []
             self.process.send(turn)
             if isinstance(answer := self.process.receive(), Ended):
                 self.ended = answer
@@ -156,7 +165,7 @@ class _Side(contextlib.AbstractContextManager["_Side"]):
         self.take(Turn(measures_memory=True))
 
     def catch_up(self, other: "_Side") -> None:
-        for turn, _ in other.turns:
+        for turn in other.asked:
             self.take(turn)
 
     def end(self) -> Ended:
@@ -200,8 +209,10 @@ class _Timed(Execution):
             self._next_turn()
 
     def report(self, failure: Failure | None) -> Ended:
-        has_cost = self.compilation.graph_runs and not failure
-        return Ended(failure, self.step, self.compilation.cost() if has_cost else None, self.capture())
+        has_cost = self.compilation.graph_runs and self.step
+        return Ended(
+            failure, self.step, self.compilation.cost() if has_cost else None, self.capture(), self.seen
+        )
 
     def _next_turn(self) -> None:
         if not (turn := self.parent.recv()):

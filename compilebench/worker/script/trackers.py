@@ -1,8 +1,13 @@
 """Keeps a script from reporting to an experiment tracker, or from uploading in any other way over HTTP."""
 
+import contextlib
+import functools
 import http.client
+import importlib
 import io
+import itertools
 import os
+import re
 import socket
 import ssl
 import sys
@@ -11,7 +16,10 @@ from pathlib import Path
 from typing import Any
 
 WRITING = ("POST", "PUT", "PATCH", "DELETE")
-REQUEST_LINES = tuple(f"{method} {target}".encode() for method in WRITING for target in ("/", "http"))
+# The Hugging Face hub takes a POST to describe its files.
+WRITING_REQUEST = re.compile(rf"({'|'.join(WRITING)}) (?!\S*/paths-info/)(/|http)".encode())
+LONGEST_REQUEST_LINE = 512
+SENDERS = (*itertools.product((socket.socket, ssl.SSLSocket), ("send", "sendall")), (ssl.SSLObject, "write"))
 EMPTY_ANSWER = (
     b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
 )
@@ -38,16 +46,23 @@ def hold_back(scratch: Path) -> None:
         put_request(connection, method, *args, **kwargs)
 
     http.client.HTTPConnection.putrequest = unless_writing  # type: ignore[method-assign,assignment]
-    for kind in (socket.socket, ssl.SSLSocket):  # for the clients that do not build on http.client
-        for name in ("send", "sendall"):
-            setattr(kind, name, _refusing(getattr(kind, name)))
+    for kind, name in SENDERS:  # for the clients that do not build on http.client
+        setattr(kind, name, _refusing(getattr(kind, name)))
+    with contextlib.suppress(ImportError):  # its argument would win over its variable
+        wandb: Any = importlib.import_module("wandb")
+        initialise = wandb.init
+        wandb.init = functools.wraps(initialise)(lambda *a, **k: initialise(*a, **k | {"mode": "disabled"}))
 
 
 def _refusing(send: Callable[..., Any]) -> Callable[..., Any]:
-    def refuse_writes(channel: socket.socket, data: Any, *args: Any) -> Any:
-        start = bytes(memoryview(data)[:16]) if isinstance(data, bytes | bytearray | memoryview) else b""
-        if channel.family != socket.AF_UNIX and start.startswith(REQUEST_LINES):
-            raise ConnectionError(f"compilebench lets no script send a {start.split()[0].decode()} request")
+    def refuse_writes(channel: Any, data: Any, *args: Any) -> Any:
+        is_local = getattr(channel, "family", None) == socket.AF_UNIX
+        start = (
+            bytes(data[:LONGEST_REQUEST_LINE]) if isinstance(data, bytes | bytearray | memoryview) else b""
+        )
+        if not is_local and (request := WRITING_REQUEST.match(start)):
+            # After an OSError, some clients would wait for an answer.
+            raise RuntimeError(f"compilebench lets no script send a {request[1].decode()} request")
         return send(channel, data, *args)
 
     return refuse_writes

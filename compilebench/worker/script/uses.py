@@ -12,7 +12,7 @@ from compilebench.text import describe
 from compilebench.worker.script.models import Model
 from compilebench.worker.state import inputs
 from compilebench.worker.state.tensors import Copier, is_plain
-from compilebench.worker.state.walk import tensors_in
+from compilebench.worker.state.walk import Unwalked, tensors_in
 from compilebench.worker.state.workload import CHECKED_CALLS, Call, Workload
 
 MOST_CALLS = CHECKED_CALLS + 2  # the last are kept only if they bring new shapes
@@ -40,12 +40,12 @@ class Mode(NamedTuple):
 
 
 @dataclass(eq=False)
-class Use:
+class Use(Unwalked):
     model: Model
     mode: Mode
     device: str
     calls: list[Call] = field(default_factory=list)
-    trains: bool = False  # it returns something for the script to differentiate
+    trains: bool = False  # the script differentiates what it returns
     is_compiled: bool = False
     obstacle: str = ""  # to copying its inputs
     _shapes: set[object] = field(default_factory=set)
@@ -66,6 +66,9 @@ class Use:
                     self.calls.append(inputs.rebuilt(call, lambda tensor: _copy(tensor, copier), shared))
             except Exception as error:
                 self.obstacle = f"the inputs of {self} cannot be copied: {describe(error)}"
+
+    def note_training(self, *_: object) -> None:
+        self.trains = True
 
     def case(self, script: Case) -> Case:
         """Whatever the script's case asks of the compiler is in the model by now."""

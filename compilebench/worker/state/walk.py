@@ -13,6 +13,7 @@ import re
 import sys
 import sysconfig
 import types
+import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
@@ -20,6 +21,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 from compilebench.worker import internals
 
@@ -33,6 +35,7 @@ VALUES = (*SCALARS, enum.Enum, range, slice, PurePath, torch.dtype, torch.device
 GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator, torch.Generator)
 SHARED = (types.ModuleType, logging.Logger, io.IOBase, types.BuiltinFunctionType, Unwalked)
 LEAVES = (*VALUES, *GENERATORS, *SHARED, np.ndarray, set, frozenset, bytearray, array.array)
+LEFT_OUT = "_is_no_model_state"  # an attribute
 LIBRARY_FILE = re.compile(rf"/(site|dist)-packages/|^{re.escape(sysconfig.get_path('stdlib'))}/")
 
 
@@ -42,6 +45,8 @@ def walk(root: object, path: str = "") -> Iterator[tuple[str, Any]]:
     pending = [(path, root)]
     while pending:
         path, item = pending.pop()
+        if type(item) in weakref.ProxyTypes:  # it passes for its object, which something else must hold
+            continue
         if isinstance(item, LEAVES) or (isinstance(item, torch.Tensor) and not item.is_nested):
             yield path, item
         elif isinstance(item, tuple) or id(item) not in seen:
@@ -56,7 +61,17 @@ def tensors_in(root: object) -> list[torch.Tensor]:
 
 def is_machinery(item: object) -> bool:
     """Operators, graphs and the like, whose caches a compile fills. They are no part of a model's state."""
-    return isinstance(item, SHARED) or type(item).__module__.startswith(internals.MACHINERY)
+    is_left_out = LEFT_OUT in getattr(item, "__dict__", ())
+    return is_left_out or isinstance(item, SHARED) or type(item).__module__.startswith(internals.MACHINERY)
+
+
+def leave_out_trainers(model: object) -> None:
+    """A module may refer to whatever trains it, as Lightning's do, and through that to all the data."""
+    for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+        for item in vars(module).values():
+            is_plain_object = hasattr(item, "__dict__") and not callable(item)
+            if is_plain_object and any(isinstance(each, DataLoader) for _, each in walk(item)):
+                vars(item)[LEFT_OUT] = True
 
 
 def attributes(item: object) -> dict[str, Any]:

@@ -57,6 +57,6 @@ def _statements(case: Case, blocks: Sequence[nn.Module], arguments: list[str]) -
     classes = " | ".join(kind.__name__ for kind in counts)
     return [
         "for block in model.modules():",
-        f"    if isinstance(block, {classes}):  # {names}",
+        f"    if isinstance(block, {classes}):  # {len(blocks)} of them",
         f"        {call}",
     ]

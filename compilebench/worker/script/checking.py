@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from compilebench.records.result import Result, Status
+from compilebench.worker.compile.compilation import notes_on
 from compilebench.worker.draft import Draft
 from compilebench.worker.measuring import MeasureOptions
 from compilebench.worker.pipeline import run_case
@@ -55,7 +56,9 @@ def merge(row: Draft, run: Followed) -> Result | None:
     for index, name in enumerate(run.uses):
         result = run.checked.get(index)
         prefix = f"{name}: " * (len(run.checked) > 1)
-        row.note(*(prefix + note for note in (result.notes if result is not None else ())))
+        if result is not None:  # the row has the whole script's graph breaks and recompiles
+            counts = set(notes_on(result.capture, result.capture.recompiles if result.capture else 0))
+            row.note(*(prefix + note for note in result.notes if note not in counts))
         if result is not None and result.status is Status.NOT_COMPILED:
             row.note(f"{name} was not checked on its own: {result.reason}")
     judged = {index: each for index, each in run.checked.items() if each.status is not Status.NOT_COMPILED}

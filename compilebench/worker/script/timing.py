@@ -75,9 +75,12 @@ def measure(task: protocol.Measure, context: SupervisedContext, plan: Plan, fits
             eager.catch_up(compiled)
             with context.alone():
                 _take_turns([compiled, eager], fewest)
+                for side in (compiled, eager):
+                    side.measure_memory()
         else:
             with context.alone():
                 _take_turns([compiled], fewest)
+                compiled.measure_memory()
                 compiled.end()
                 stack.close()
                 eager = stack.enter_context(_Side(task, context, eager_plan))
@@ -162,6 +165,10 @@ class _Side(contextlib.AbstractContextManager["_Side"]):
         while quiet < QUIET_STEPS and len(self.turns) < LONGEST_WARM_UP and not self.ended:
             self.take(Turn())
             quiet = 0 if self.ended or self.turns[-1][1].has_compiled else quiet + 1
+
+    def measure_memory(self) -> None:
+        """Last, because the profiler's own allocations change how often malloc gives pages back."""
+        self.process.resume()
         self.take(Turn(measures_memory=True))
 
     def catch_up(self, other: "_Side") -> None:

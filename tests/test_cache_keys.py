@@ -70,8 +70,10 @@ def tag(tmp_path, monkeypatch):
                 keys.save()
             return torch.compiler.config.cache_key_tag
 
+    gc.freeze()  # as the fork server does, which also hides what other tests have left
     run(finishes=False)  # pydantic imports a part of itself on first use, which would count as a change
-    return run
+    yield run
+    gc.unfreeze()
 
 
 def test_the_tag_lasts_until_any_imported_file_changes(tag, tmp_path):

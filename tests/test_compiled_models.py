@@ -148,7 +148,7 @@ def test_a_model_that_calls_backward_has_only_its_own_graph_breaks(x):
     capture = check(step, x, backend="aot_eager").capture
     assert capture.break_sites
     assert all("test_compiled_models.py" in site for site in capture.break_sites)
-    assert all(guard.startswith("step: ") for guard in capture.failed_guards)
+    assert [guard for guard in capture.failed_guards if "test_compiled_models.py" not in guard] == []
 
 
 def test_unique_graph_breaks_are_counted_by_their_whole_message(x):

@@ -113,6 +113,7 @@ def test_libraries_that_cannot_be_lent_are_named(bare_python):
         lending.folder_for(python)
 
 
+@pytest.mark.slow
 def test_ab_then_bisect(cli, tmp_path, bare_python):
     with linked_torch(tmp_path / "edited", "_dynamo/backends/debugging.py").open("a") as file:
         file.write(WRONG)

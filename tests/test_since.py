@@ -73,6 +73,7 @@ class Series:
         return self.last.code, *(row["status"] for row in self.last.rows)
 
 
+@pytest.mark.slow
 def test_an_edit_to_inductor_from_start_to_finish(tmp_path, own_caches):
     codegen = linked_torch(tmp_path / "site", LOOP)
     codegen.write_text(codegen.read_text() + "\ndef never():\n    return 1\n")

@@ -43,6 +43,7 @@ def assert_narrowed(run, backend, said):
     assert fixed.returncode == 0
 
 
+@pytest.mark.slow
 def test_cases_that_raise_the_same_are_narrowed_once(cli):
     models = repeated("--model", NARROW, "gated", "wider_gated")
     swept = cli("run", "--accuracy", *models, "--backend", f"{NARROW}:raises_on_erf")

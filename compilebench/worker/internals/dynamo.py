@@ -242,9 +242,10 @@ def _site(stop: Any) -> str:
 
 
 def _guarded(code: CodeType, reason: str = "") -> str:
-    """The line that a guard came from if Dynamo names one, or else the start of its function."""
+    """The line that a guard came from if Dynamo names one outside torch, or else its function's first."""
     named = GUARDS_LINE.search(reason)
-    if named and (files := [file for file in linecache.cache if file.endswith(named[1])]):
+    files = [file for file in linecache.cache if named and file.endswith(named[1])]
+    if named and files and not files[0].startswith(f"{torch.__path__[0]}/"):
         return source_line(FrameSummary(files[0], int(named[2]), ""))
     if code.co_filename == external_utils.__file__:  # which wraps a module that torch itself defines
         return "the model's call"

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from compilebench.worker.internals.dynamo import never_trace
@@ -55,7 +56,7 @@ def redirect(overlay: Overlay) -> None:
     wrappers[id(os.scandir)] = redirection.listing(os.scandir, _Listing)
     wrappers[id(os.listdir)] = redirection.listing(os.listdir, lambda found: [each.name for each in found])
     for name, module in list(sys.modules.items()):
-        space = {} if name in IMPORT_SYSTEMS else getattr(module, "__dict__", {})
+        space = vars(module) if isinstance(module, ModuleType) and name not in IMPORT_SYSTEMS else {}
         space.update(
             {key: wrappers[id(value)] for key, value in list(space.items()) if id(value) in wrappers}
         )

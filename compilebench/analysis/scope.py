@@ -9,7 +9,7 @@ from compilebench.runs.run_table import RunTable
 ELSEWHERE = "in another shard"
 NOT_SELECTED = "not selected"
 OTHER_CONFIGURATION = "of another configuration"
-ON_PURPOSE = (Skip.NOT_FAST, Skip.NOT_APPLICABLE, Skip.NOT_AFFECTED)
+ON_PURPOSE = (Skip.NOT_FAST, Skip.NOT_APPLICABLE, Skip.NOT_AFFECTED, Skip.OVER_BUDGET)
 
 
 class Scope:

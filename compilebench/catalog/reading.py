@@ -18,8 +18,7 @@ def read_catalog(path: Path) -> Catalog:
     for name, entry in catalog.models.items():
         if entry.like and entry.like not in models:
             raise UserError(f"{path}: models.{name}.like: {unknown('earlier model', entry.like, models)}")
-        given = {key: getattr(entry, key) for key in entry.model_fields_set}
-        models[name] = models.get(entry.like, catalog.default).model_copy(update=given)
+        models[name] = entry.over(models.get(entry.like, catalog.default))
     return catalog.model_copy(update={"models": models})
 
 

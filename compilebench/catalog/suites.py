@@ -31,8 +31,11 @@ def find_suites(
     """The suites that the values of --suite name, each once."""
     found: dict[str, Suite] = {}
     for text in texts:
-        for name in suite_names() if text.lower() == EVERY_SUITE else [text]:
+        is_every = text.lower() == EVERY_SUITE
+        for name in suite_names() if is_every else [text]:
             suite = _from_file(Path(directory, Path(name).expanduser())) if is_file(name) else installed(name)
+            if is_every and not suite.catalog.models:  # it is only a zoo, which must be asked for by name
+                continue
             if found.setdefault(suite.name, suite).file != suite.file:
                 raise UserError(f"two suites are called {suite.name!r}. Rename {suite.file}.")
     if not source_dir:
@@ -71,7 +74,9 @@ def _from_file(path: Path) -> Suite:
 
 def _read(name: str, path: Path, loader: str) -> Suite:
     catalog = read_catalog(path)
-    if not catalog.models:
+    if catalog.zoo and not loader:
+        raise UserError(f"{path}: only an installed suite with a loader can have a zoo.")
+    if not catalog.models and not catalog.zoo:
         raise UserError(f"{path} lists no models. Each needs a table like [models.NAME].")
     models = {}
     for model, entry in catalog.models.items():

@@ -103,6 +103,7 @@ def declared() -> list[click.Option]:
         _value("-k include", "REGEX", "Keep models whose name matches.", many=True),
         _value("-x exclude", "REGEX", "Drop models whose name matches.", many=True),
         _flag("--fast", "Small batches and variants, and skip slow models. No check is weakened."),
+        _flag("--zoo", "Every architecture that timm or transformers has, at the sizes of --fast."),
         _value(
             f"{SOURCE_DIR_FLAG} source_dir",
             None,

@@ -17,7 +17,11 @@ from pydantic import AliasChoices, Field, PositiveInt
 from compilebench.records.base import Record
 
 Mode = Literal["inference", "training"]
-Dtype = Literal["native", "float32", "bfloat16", "float16", "amp-bfloat16", "amp-float16"]
+Cast = Literal["float32", "bfloat16", "float16"]  # that any model can be converted to
+TensorDtype = Literal[
+    Cast, "int64", "bool", "float64", "complex64", "complex128", "int32", "int16", "int8", "uint8"
+]
+Dtype = Literal["native", TensorDtype, "amp-bfloat16", "amp-float16"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 OperandPrecision = Literal["", "tf32", "float16", "bfloat16"]
 # What differs between two values of an axis, which decides what two cases can share and compare.
@@ -34,6 +38,7 @@ AUTO_REGIONS, NONE = "auto", "none"  # values of --regions
 AOT_INDUCTOR = "aot_inductor"
 EXPORT_BACKENDS = ("export", "export_strict", AOT_INDUCTOR)
 AMP = "amp"  # a value of --dtype: whichever autocast picks for the device
+EVERY_DTYPE = "all"  # another: each that the model supports
 VARIANT = r"(?:(?:layers|width|vocab|seq)\d+-?)+"
 
 
@@ -106,8 +111,11 @@ class Case(Record):
         Dtype,
         Axis(
             "--dtype",
-            "Cast the model and its inputs, or run it under autocast. Default: native, as it was built.",
-            choices=(*get_args(Dtype), AMP),
+            "Cast the model and its inputs to float32, bfloat16 or float16, or run it under autocast with amp,"
+            " amp-bfloat16 or amp-float16. OpInfo also takes float64, bool, intN, uint8 and complexN."
+            " Use all for each that a model supports. Default: native, as it was built.",
+            "DTYPE",
+            choices=(*get_args(Dtype), AMP, EVERY_DTYPE),
             in_id="always",
             affects="numerics",
         ),
@@ -274,6 +282,11 @@ class Case(Record):
 def axes() -> list[tuple[str, Axis]]:
     """Each axis with the name of its field, in the order of declaration."""
     return list(_axes().items())
+
+
+def tensor_dtypes() -> tuple[TensorDtype, ...]:
+    """In the order in which one is taken as an operator's own."""
+    return get_args(TensorDtype)
 
 
 def is_id(text: str) -> bool:

@@ -89,6 +89,8 @@ class Environment(Record):
     tf32: tuple[str, ...] = ()  # the operators that may use it by default
     compiler: str | None
     allocator: str
+    core_operators: tuple[str, ...] = Field(default=(), repr=False)  # this torch's core ATen
+    debugging_backends: tuple[str, ...] = Field(default=(), repr=False)  # meant to run eager's kernels
     variables: dict[str, str] = Field(default_factory=dict)
     torch_source: dict[str, str] = Field(default_factory=dict, repr=False)  # digests, by path within torch
 
@@ -100,7 +102,8 @@ def differences(then: Environment, now: Environment) -> list[str]:
 
 
 def _facts(environment: Environment) -> dict[str, Any]:
-    facts = environment.model_dump(exclude={"libraries", "variables", "torch_source"})
+    of_torch = {"torch_source", "core_operators", "debugging_backends"}
+    facts = environment.model_dump(exclude={"libraries", "variables", *of_torch})
     return facts | environment.libraries | environment.variables
 
 

@@ -8,7 +8,9 @@ from pydantic import AliasChoices, Field
 
 from compilebench.errors import UserError
 from compilebench.records.base import Record
+from compilebench.records.case import EVERY_DTYPE
 from compilebench.records.script import DEFAULT_STEPS
+from compilebench.records.suite import Entry
 
 DEFAULT_TIMEOUT_S = 1800.0
 # The flag that gives a suite a source directory, and what messages call that directory.
@@ -26,6 +28,7 @@ class Selection(Record):
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     fast: bool = False
+    zoo: bool = False  # a suite's models are all that its library has, at the sizes of `fast`
     tune: bool = False  # each model is compiled in the few ways that are worth trying
     source_dir: str | None = Field(
         default=None, validation_alias=AliasChoices("source_dir", "torchbench_dir")
@@ -67,13 +70,18 @@ class Settings(Record):
     warm_start: bool = False
     export_profiler_trace: bool = False
     max_failures: int | None = None
+    budget: float | None = None  # seconds
     coverage: bool = False
     steps: int = DEFAULT_STEPS  # for which a script is followed
+
+    def of(self, entry: Entry) -> "Settings":
+        """The time of a few tiny samples is that of calling them, so an operator gets only a verdict."""
+        return self.model_copy(update={"accuracy": True, "warm_start": False}) if entry.is_operator else self
 
     def flags(self) -> list[str]:
         """The arguments that ask for these settings, for one case alone."""
         words = []
-        of_sweep = {"jobs", "max_failures", "coverage"}
+        of_sweep = {"jobs", "max_failures", "budget", "coverage"}
         for name, value in self.model_dump(exclude_defaults=True, exclude=of_sweep).items():
             flag = "--" + name.replace("_", "-")
             words += [flag] if value is True else [flag, str(value)]
@@ -84,6 +92,10 @@ class Options(Record):
     selection: Selection = Selection()
     axes: dict[str, list[Any]] = Field(default_factory=dict)  # the values given for each axis of `Case`
     settings: Settings = Settings()
+
+    @property
+    def has_several_configurations(self) -> bool:
+        return any(len(values) > 1 for values in self.axes.values()) or EVERY_DTYPE in self.axes.get("dtype", ())
 
     def narrowed(self, case_ids: Iterable[str]) -> "Options":
         """The same options for these cases alone, whatever shard they were in."""

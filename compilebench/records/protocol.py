@@ -35,6 +35,7 @@ class EnvironmentQuery:
     devices: tuple[str, ...] = ()
     compiler_options: tuple[str, ...] = ()
     ranks: int = 1  # each needs an accelerator of its own
+    zoos: tuple[Suite, ...] = ()  # whose loaders must list their models
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class EnvironmentReport:
     uses_inductor: dict[str, bool]  # for torch's own backends. Any other must be watched as it compiles
     inductor_options: frozenset[str] = frozenset()  # of the compiler options
     accelerators: tuple[Accelerator, ...] = ()  # all that the fork server can see, used or not
+    zoos: tuple[Suite, ...] = ()  # with their models
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class Measure:
     cache: Path
     memory_limit: int
     unity_build: bool = False  # a graph's C++ kernels may be built as one translation unit
+    build_pool: Path | None = None  # through which that unit may hold other cases' kernels too
     is_warm_start: bool = False  # an earlier process filled the cache, and only the compile is to be timed
     is_repeat: bool = False  # an earlier process built the kernels, and only the compile is to be done again
     shared: Path | None = None  # for what other cases of the model need too

@@ -20,6 +20,7 @@ class Skip(StrEnum):
     NOT_FAST = "not in --fast"
     NOT_APPLICABLE = "not applicable"  # to this combination of options
     NOT_AFFECTED = "not affected"  # by what has changed since the run that --since names
+    OVER_BUDGET = "over budget"
     UNAVAILABLE = "unavailable"  # on this machine: a library is missing, the model is too big, or it refuses
     UNFINISHED = "not finished"
 
@@ -119,6 +120,25 @@ class Work(Record):
     by_module: dict[str, int]
 
 
+class Operators(Record):
+    """Those that one eager step executes, by names like aten.gelu, each with its dtypes."""
+
+    forward: dict[str, tuple[str, ...]]
+    backward: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    views: tuple[str, ...] = ()  # of those, the ones that compute nothing
+    elements: int = 0  # that they read and write
+
+    @property
+    def names(self) -> set[str]:
+        return self.forward.keys() | self.backward.keys()
+
+    @property
+    def with_dtypes(self) -> set[str]:
+        """Each like aten.gelu:float32."""
+        passes = (*self.forward.items(), *self.backward.items())
+        return {f"{name}:{dtype}" for name, dtypes in passes for dtype in dtypes}
+
+
 class Fingerprint(Record):
     """Eager's first output, reduced to a few numbers that change when it does."""
 
@@ -148,6 +168,7 @@ class Mismatch(Record):
     reweighted: bool = Field(default=False, validation_alias=AliasChoices("reweighted", "calmed"))
     weights: SecondWeights | None = None  # how that set was made. Format 1 does not say
     edge: str = ""  # the edge case that it showed on
+    error_input: int = 0  # which of an operator's inputs that must raise, counted from 1
 
 
 class Result(Record):
@@ -171,6 +192,9 @@ class Result(Record):
     params: int | None = None
     tokens: int | None = None  # that one call processes
     work: Work | None = None
+    operators: Operators | None = None
+    offloaded: float | None = None  # the share of the operators' work that did not run as eager's kernels
+    is_operator: bool = False  # the case is samples of one operator
     is_overhead: bool = False  # it times the cost of a call, so it stays out of every mean
     fingerprint: Fingerprint | None = None
     compiled_digest: str | None = None  # of every bit that the checked calls produced

@@ -1,14 +1,14 @@
 """A suite's catalog: everything known about each of its models, as data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from compilebench.records.base import Record
-from compilebench.records.case import Mode
+from compilebench.records.case import Cast, Mode, TensorDtype
 
 
 class BatchSizes(Record):
@@ -27,6 +27,8 @@ class Entry(Record):
     args: dict[str, Any] = Field(default_factory=dict)  # for whichever of the two makes it
     needs: str = ""  # an optional distribution, without which a sweep skips it
     modes: tuple[Mode, ...] = get_args(Mode)
+    dtypes: tuple[TensorDtype, ...] = get_args(Cast)  # the first is a loader's default
+    is_operator: bool = False  # it is so small that it is not timed, and its process may serve other cases
     params: PositiveInt | None = None  # at full size
     batch: BatchSizes | None = None  # default: the model's own
     fast: bool = True  # false leaves it out of --fast, whatever it costs
@@ -39,6 +41,10 @@ class Entry(Record):
     @classmethod
     def _one_size_for_all(cls, value: object) -> object:
         return dict.fromkeys(BatchSizes.model_fields, value) if isinstance(value, int) else value
+
+    def over(self, other: "Entry") -> "Entry":
+        """What this entry leaves out is taken from `other`."""
+        return other.model_copy(update={key: getattr(self, key) for key in self.model_fields_set})
 
     def batch_size(self, device: str, fast: bool) -> int | None:
         if not self.batch:
@@ -61,16 +67,23 @@ class Catalog(Record):
     fast_limit_s: PositiveFloat = math.inf  # --fast skips a model that costs more
     source_dir: SourceLayout | None = None
     default: Entry = Entry()  # for the library's models outside the catalog, and for what an entry leaves out
-    models: dict[str, Entry]
+    zoo: bool = False  # its loader has zoo(), which lists what the installed library has
+    models: dict[str, Entry] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Suite:
     name: str
     catalog: Catalog
-    loader: str = ""  # a module with load(case, entry), and perhaps knows(name) and names()
+    loader: str = ""  # a module with load(case, entry), and perhaps knows(name), names() and zoo()
     file: Path | None = None  # of a suite that is not installed
     source_dir: str = ""  # if set, the loader runs code from there, so it is not imported before the fork
+
+    def with_zoo(self, listed: dict[str, Entry]) -> "Suite":
+        """With these models in place of the catalog's, which still describes those that it has."""
+        known, default = self.catalog.models, self.catalog.default
+        models = {name: known.get(name) or entry.over(default) for name, entry in listed.items()}
+        return replace(self, catalog=self.catalog.model_copy(update={"models": models}))
 
     def entry(self, name: str) -> Entry:
         entry = self.catalog.models.get(name, self.catalog.default)

@@ -87,4 +87,5 @@ def measurements(result: Result, manifest: Manifest) -> Cells:
         "kernels": result.kernels,
         "payback_calls": result.payback_calls,
         "outside_share": result.script and result.script.outside_share,
+        "offloaded": result.offloaded,
     }

@@ -50,7 +50,7 @@ def read(path: Path) -> Expected:
 def read_before_sweep(path: Path, options: Options) -> Expected:
     """Refuses now what would otherwise be refused hours later."""
     expected = read(path)
-    if expected.by_name and any(len(values) > 1 for values in options.axes.values()):
+    if expected.by_name and options.has_several_configurations:
         raise UserError(f"{path} is in upstream's format, which has room for one configuration, not several.")
     return expected
 

@@ -30,7 +30,7 @@ from compilebench.system.files import PARTIAL, write_atomically, write_each_atom
 
 R = TypeVar("R", bound=Record)
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "run.json"
 CASES, LOGS, TRACES, CODE = "cases", "logs", "traces", "code"
 BUG_REPORT = "issue.md"  # in the folder that triage writes for a case

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from compilebench.catalog.suites import EVERY_SUITE, find_suites
+from compilebench.catalog.suites import EVERY_SUITE, find_suites, installed, suite_names
 from compilebench.errors import UserError
-from compilebench.records.case import AMP, AOT_INDUCTOR, EXPORT_BACKENDS, NONE, USER_SUITE, Case
+from compilebench.records.case import AMP, AOT_INDUCTOR, EVERY_DTYPE, EXPORT_BACKENDS, NONE, USER_SUITE, Case, tensor_dtypes
 from compilebench.records.case import axes as declared_axes
 from compilebench.records.options import Options, Selection
 from compilebench.records.protocol import EnvironmentReport
@@ -63,6 +63,16 @@ def suites_for(selection: Selection, directory: str = ".") -> tuple[Suite, ...]:
     suites = find_suites(selection.suites or [EVERY_SUITE], directory, selection.source_dir)
     # Given a source directory, the user means its model and not another suite's of the same name.
     return tuple(sorted(suites, key=lambda suite: not suite.source_dir))
+
+
+def zoos_among(suites: tuple[Suite, ...], selection: Selection) -> tuple[Suite, ...]:
+    """The suites whose models only their libraries can list."""
+    with_zoo = [suite for suite in suites if suite.catalog.zoo and not suite.source_dir]
+    if selection.zoo and not with_zoo:
+        takers = (name for name in suite_names() if installed(name).catalog.zoo)
+        raise UserError(f"--zoo needs one of these suites: {', '.join(takers)}.")
+    is_listed = selection.zoo and not selection.models
+    return tuple(suite for suite in with_zoo if is_listed or not suite.catalog.models)
 
 
 def choose(selection: Selection, suites: tuple[Suite, ...]) -> list[Choice]:
@@ -133,7 +143,7 @@ def plan(
             "source_dir": suite.source_dir if suite else "",
         }
         is_users = bool(entry.build or model["source_dir"])
-        for asked in configurations:
+        for asked in (each for general in configurations for each in _in_each_dtype(general, entry)):
             for given in tuning.variations(asked, choice.is_script) if selection.tune else [asked]:
                 values = _filled_in(given, choice.name, entry, selection)
                 values |= _for_a_script(given, options) if choice.is_script else {}
@@ -149,6 +159,11 @@ def plan(
     return [item for key, item in planned.items() if not only or key in only]
 
 
+def _in_each_dtype(given: dict[str, Any], entry: Entry) -> list[dict[str, Any]]:
+    is_every = given.get("dtype") == EVERY_DTYPE
+    return [given | {"dtype": dtype} for dtype in entry.dtypes] if is_every else [given]
+
+
 def _for_a_script(given: dict[str, Any], options: Options) -> dict[str, Any]:
     return {
         "is_script": True,
@@ -158,9 +173,10 @@ def _for_a_script(given: dict[str, Any], options: Options) -> dict[str, Any]:
 
 
 def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Selection) -> dict[str, Any]:
+    is_small = selection.fast or selection.zoo
     values = {
-        "batch_size": entry.batch_size(given["device"], selection.fast),
-        "variant": entry.fast_variant if selection.fast and not given.get("pretrained") else "",
+        "batch_size": entry.batch_size(given["device"], is_small),
+        "variant": entry.fast_variant if is_small and not given.get("pretrained") else "",
         "dtype": "native",
         **given,
     }
@@ -170,7 +186,7 @@ def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Select
     if values["dtype"] == AMP:
         values["dtype"] = "amp-bfloat16" if given["device"] == "cpu" else "amp-float16"
     elif values["dtype"] == "native" and not entry.build:
-        values["dtype"] = "float32"
+        values["dtype"] = next(iter(entry.dtypes), "float32")
     return values | _upstream_defaults(given, selection) if given["device"].startswith("cuda") else values
 
 
@@ -200,6 +216,10 @@ def _why_impossible(case: Case, entry: Entry, report: EnvironmentReport) -> str:
         return "regions are for torch.compile only"
     if not case.is_script and case.mode not in entry.modes:
         return f"it does not run in {case.mode}"
+    if case.dtype in tensor_dtypes() and case.dtype not in entry.dtypes:
+        return f"it does not run in {case.dtype}"
+    if entry.is_operator and (case.batch_size or case.ddp or case.regions):
+        return "an operator's samples have no batch and no modules"
     if case.tf32 and not case.device.startswith("cuda"):
         return "TF32 is for CUDA devices only"
     if case.variant and not entry.fast_variant:

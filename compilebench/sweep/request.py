@@ -23,6 +23,7 @@ class Request:
     choices: list[plan.Choice]
     sources: dict[str, str]  # the digest of each of the user's files
     unlisted: tuple[str, ...]  # names that a suite's library must know
+    zoos: tuple[Suite, ...] = ()  # whose models are not among the choices until `with_zoos` brings them
 
     @classmethod
     def of(cls, options: Options, directory: str) -> "Request":
@@ -31,8 +32,20 @@ class Request:
                 "say what to run, like --suite timm --fast, --model file.py:build or --script train.py."
             )
         suites = plan.suites_for(options.selection, directory)
-        choices = plan.choose(options.selection, suites)
-        plan.require_something_to_run([(choice.name, choice.skip) for choice in choices])
+        return cls._of(options, directory, suites, plan.zoos_among(suites, options.selection))
+
+    def with_zoos(self, listed: tuple[Suite, ...]) -> "Request":
+        by_name = {suite.name: suite for suite in listed}
+        suites = tuple(by_name.get(suite.name, suite) for suite in self.suites)
+        return self._of(self.options, self.directory, suites, ()) if listed else self
+
+    @classmethod
+    def _of(
+        cls, options: Options, directory: str, suites: tuple[Suite, ...], zoos: tuple[Suite, ...]
+    ) -> "Request":
+        choices = plan.choose(options.selection, tuple(suite for suite in suites if suite not in zoos))
+        if not zoos:
+            plan.require_something_to_run([(choice.name, choice.skip) for choice in choices])
         plan.require_sane_size(choices, options)
         models = [choice for choice in choices if not choice.is_script]
         builds = (choice.suite.entry(choice.name).build if choice.suite else choice.name for choice in models)
@@ -42,7 +55,7 @@ class Request:
         unlisted = tuple(
             choice.name for choice in models if not choice.suite and not Target.parse(choice.name)
         )
-        return cls(options, directory, suites, choices, sources, unlisted)
+        return cls(options, directory, suites, choices, sources, unlisted, zoos)
 
     @property
     def query(self) -> protocol.EnvironmentQuery:
@@ -50,7 +63,7 @@ class Request:
         axes, backends = self.options.axes, _values(self.options, "backend")
         options = tuple(o for config in _values(self.options, "config") for o in shlex.split(config))
         devices, ranks = tuple(axes.get("device", ())), max(axes.get("ddp", [1]))
-        return protocol.EnvironmentQuery(self.suites, self.unlisted, backends, devices, options, ranks)
+        return protocol.EnvironmentQuery(self.suites, self.unlisted, backends, devices, options, ranks, self.zoos)
 
     def plan(self, report: protocol.EnvironmentReport) -> list[plan.Planned]:
         planned = plan.plan(self.options, self.choices, self.suites, report)

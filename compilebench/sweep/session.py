@@ -32,6 +32,7 @@ from compilebench.sweep.server import ForkServer, fork_server
 from compilebench.system import disk, machine
 
 USABLE_MEMORY = 0.9
+POOLED_PER_CORE = 8  # cases
 TINY_MODEL = Entry(build="compilebench.worker.self_test:tiny_model")
 TINY_MODEL_TIMEOUT_S = 30
 
@@ -55,7 +56,6 @@ def start_up(
 
 class Session:
     def __init__(self, request: Request, server: ForkServer, say: Callable[[str], None], remote: str) -> None:
-        self.request = request
         self.server = server
         self.started = datetime.now(UTC)
         self.imports_s = 0.0
@@ -70,8 +70,9 @@ class Session:
             registered = tuple(backend for backend in query.backends if ":" not in backend)
             query = replace(query, devices=("cpu",), backends=registered)
         # A library that the query must ask, and that every case will need, is imported only once.
-        server.ask(protocol.Import(query.suites if query.models and len(query.suites) == 1 else ()))
+        server.ask(protocol.Import(query.suites if query.models and len(query.suites) == 1 else query.zoos))
         report = server.perform(query, "loading the backend and finding the device")
+        self.request = request.with_zoos(report.zoos)
         self._local_device = report.environment.device
         # The variables are the user's, not the ones that the server was started with.
         update = {"variables": result_variables(), "device": remote or self._local_device}
@@ -185,6 +186,17 @@ class Session:
 
     def demand(self, case: Case, memory_bytes: int) -> Demand:
         return accelerators.demand_of(case, memory_bytes, self.report.accelerators)
+
+    def pools_builds(self, planned: Planned) -> bool:
+        """Most of a tiny kernel's build is the compiler's start, which several cases can share."""
+        case, settings = planned.case, self.request.options.settings
+        is_alone = settings.jobs or settings.stock_build or settings.coverage or settings.cache == "keep"
+        return planned.entry.is_operator and case.device == "cpu" and not is_alone
+
+    def demand_of(self, planned: Planned) -> Demand:
+        """Cases that pool their builds spend most of their time waiting for one."""
+        demand = self.demand(planned.case, planned.memory_bytes)
+        return replace(demand, cores=1 / POOLED_PER_CORE, threads=0) if self.pools_builds(planned) else demand
 
     def start(
         self, task: protocol.Measure, log: Path, placement: Placement, *other_disks: disk.Disk

@@ -23,6 +23,7 @@ from compilebench.system import disk
 from compilebench.system.files import digest
 
 TRACES = "traces"  # their folder, within a case's private one
+BUILD_POOL = "build pool"
 
 
 class Supervisor:
@@ -53,7 +54,7 @@ class Supervisor:
         self._faulted: set[str] = set()
         self.scheduler = Scheduler(self._limits, self._start, CaseProcess.wait)
         for planned in todo:
-            self.scheduler.submit(planned, session.demand(planned.case, planned.memory_bytes))
+            self.scheduler.submit(planned, session.demand_of(planned))
 
     @property
     def own_fault(self) -> bool:
@@ -76,13 +77,13 @@ class Supervisor:
                 cache.release()
 
     def _start(self, planned: Planned, placement: Placement) -> CaseProcess:
-        case = planned.case
+        case, settings = planned.case, self._settings.of(planned.entry)
         if case.id not in self._attempts:
             if self._kept_cache:
                 self._caches[case.id] = ModelCache(self._kept_cache, case)
             is_empty = case.id in self._caches and self._caches[case.id].was_empty
             avoids_kept = bool(self._tracker and not self._tracker.may_use_kept_cache(case))
-            self._attempts[case.id] = Attempts(self._settings, is_empty, avoids_kept, self._repeats)
+            self._attempts[case.id] = Attempts(settings, is_empty, avoids_kept, self._repeats)
         attempts = self._attempts[case.id]
         if self._turns:
             self._turns.wait(case.id, attempts.next.is_repeat)
@@ -96,11 +97,12 @@ class Supervisor:
         task = protocol.Measure(
             case,
             planned.entry,
-            self._settings,
+            settings,
             folder,
             cache=self._kept_folder(case, attempts.next.cache) or folder / "cache",
             memory_limit=self._limits.worker_memory_bytes,
             unity_build=attempts.next.unity_build,
+            build_pool=self._folder(BUILD_POOL) if self._session.pools_builds(planned) else None,
             is_warm_start=attempts.is_warm,
             is_repeat=attempts.next.is_repeat,
             shared=shared if shared.exists() else None,
@@ -137,7 +139,7 @@ class Supervisor:
             self._recordings[case.id].append(Recording(executed, is_cold))
             is_first = len(self._recordings[case.id]) == 1 and not is_cold
             if is_first and result and executed and self._tracker.has_missed_edit(case, executed):
-                self._attempts[case.id] = Attempts(self._settings, avoids_kept=True)
+                self._attempts[case.id] = Attempts(process.task.settings, avoids_kept=True)
                 return None
         if result.compile_time:
             kind = "keep" if attempts.next.cache is Cache.KEPT else "cold"

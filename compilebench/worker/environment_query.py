@@ -17,7 +17,7 @@ from compilebench.records.protocol import Accelerator, EnvironmentQuery, Environ
 from compilebench.records.suite import Suite
 from compilebench.system import machine
 from compilebench.text import describe
-from compilebench.worker import devices, tf32
+from compilebench.worker import devices, internals, tf32
 from compilebench.worker.compile import backends, compiler_options
 from compilebench.worker.compile.toolchain import compiler_version
 from compilebench.worker.ddp.group import device_of
@@ -29,14 +29,16 @@ MATRIX_SIDE = 1536
 
 
 def query_environment(request: EnvironmentQuery) -> EnvironmentReport:
-    suite_of = {model: _suite_of(model, request.suites) for model in request.models}
+    zoos = {each.name: each.with_zoo(importlib.import_module(each.loader).zoo()) for each in request.zoos}
+    suites = tuple(zoos.get(suite.name, suite) for suite in request.suites)
+    suite_of = {model: _suite_of(model, suites) for model in request.models}
     known = {name: uses for name in request.backends if (uses := backends.uses_inductor(name)) is not None}
     inductors = frozenset(o for o in request.compiler_options if compiler_options.parse(o)[0] == "inductor")
     found = [devices.resolve(device) for device in request.devices or [None]]
     for device in found:
         devices.resolve(device_of(device, request.ranks - 1))
     environment = _environment(min(found, key="cpu".__eq__))
-    return EnvironmentReport(environment, suite_of, known, inductors, _accelerators(found))
+    return EnvironmentReport(environment, suite_of, known, inductors, _accelerators(found), (*zoos.values(),))
 
 
 def _accelerators(requested: list[str]) -> tuple[Accelerator, ...]:
@@ -92,6 +94,8 @@ def _suite_of(model: str, suites: tuple[Suite, ...]) -> str:
     unasked = ""
     # A library with a long list of names answers sooner than one that takes any folder or hub id.
     for suite in sorted(suites, key=lambda suite: bool(suite.catalog.default.fast_variant)):
+        if model in suite.catalog.models:
+            return suite.name
         try:
             loader = importlib.import_module(suite.loader) if suite.loader else None
         except ImportError as error:
@@ -126,5 +130,7 @@ def _environment(device: str) -> Environment:
         tf32=tf32.operators(device),
         compiler=compiler_version(),
         allocator=allocator.describe(),
+        core_operators=internals.core_operators(),
+        debugging_backends=backends.debugging(),
         torch_source=torch_source.digests(str(Path(torch.__file__).parent)),
     )

@@ -25,6 +25,7 @@ class MeasureOptions:
     """How to judge a case, and what to find out beyond the verdict."""
 
     flops: bool = True
+    operators: bool = False  # which ones it has, and how much of their work is offloaded
     compile_time: bool = False
     only_compiles: bool = False  # and gives no verdict
     speed: bool = False

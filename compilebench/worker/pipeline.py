@@ -24,7 +24,7 @@ from compilebench.worker.check.runner import CallError, Runner, RunOptions
 from compilebench.worker.check.second_weights import check_second_weights
 from compilebench.worker.check.stages import Evidence, check
 from compilebench.worker.check.tolerances import Tolerances
-from compilebench.worker.compile import regions
+from compilebench.worker.compile import raised_warnings, regions
 from compilebench.worker.compile.backends import Backend
 from compilebench.worker.compile.compilation import Compilation
 from compilebench.worker.compile.source_code import compile_code, own_code
@@ -32,7 +32,7 @@ from compilebench.worker.context import WorkerContext
 from compilebench.worker.ddp.runner import RankRunner
 from compilebench.worker.draft import Draft
 from compilebench.worker.measuring import MeasureOptions, measure, trace_compiler
-from compilebench.worker.perf import flops
+from compilebench.worker.perf import flops, operators
 from compilebench.worker.state import inputs
 from compilebench.worker.state.rewind import can_rewind
 from compilebench.worker.state.snapshot import Role
@@ -69,7 +69,9 @@ def run_case(
         if isinstance(workload.model, torch.jit.ScriptModule):
             why = "it is a TorchScript module, which torch.compile cannot look into"
             return result.ended(Status.NOT_COMPILED, f"{why}. Return the module that it was made from")
-        result.batch_size = workload.batch_size or case.batch_size or inputs.batch_size(workload.calls[0])
+        if not workload.is_operator:
+            result.batch_size = workload.batch_size or case.batch_size or inputs.batch_size(workload.calls[0])
+        result.is_operator = workload.is_operator
         result.tokens, result.is_overhead = workload.tokens, workload.is_overhead
         result.note(*workload.notes)
 
@@ -85,7 +87,8 @@ def run_case(
             case, workload, rebuild, policy=options.policy, tf32=allowed
         )
         try:
-            runner, eager, notes = first_eager_run(runner)
+            with raised_warnings.collected() as own_warnings:
+                runner, eager, notes = first_eager_run(runner)
         except RefusedCallError as refused:
             arrives_compiled = bool(refusal.accepted_calls(refused).own_backends)
             compilation = Compilation.of(case, backend, context.clock, context.broken, arrives_compiled)
@@ -96,7 +99,8 @@ def run_case(
         has_tf32 = eager.precision == torch.float32 and runner.uses_tf32()
         result.tf32 = allowed if has_tf32 else ()
         result.params = workload.parameter_count()
-        result.dtype = case.dtype if calls.autocast_dtype(case) else str(runner.dtype).removeprefix("torch.")
+        is_as_asked = calls.autocast_dtype(case) or workload.is_operator
+        result.dtype = case.dtype if is_as_asked else str(runner.dtype).removeprefix("torch.")
 
         context.enter("computing the reference")
         is_counted = options.flops and Hook.FLOPS not in context.broken
@@ -112,6 +116,8 @@ def run_case(
                 result.work = evidence.once("work", partial(tally.work, runner))
             except CallError as error:
                 result.note(f"no FLOP count, because under torch's counter eager raised {error}")
+        if options.operators:
+            result.operators = evidence.once("operators", partial(operators.of_eager, runner))
 
         compilation = Compilation.of(case, backend, context.clock, context.broken, bool(eager.own_backends))
         changed_state = sorted(key.name for _, key in eager.changed_places() if key.role is Role.STATE)
@@ -125,8 +131,11 @@ def run_case(
         stack.enter_context(compilation.begun(result.eager_rng))
         stack.callback(lambda: context.note_compiler_cpu(compilation.cpu_s))
         context.start_compiling(result.ended(Status.CRASH))
-        with compilation.reporting_code(context.note_code):
-            compiled, *_, generators = runner.run(eager, RunOptions(), compilation, contextlib.nullcontext)
+        with compilation.reporting_code(context.note_code), raised_warnings.collected() as warned:
+            try:
+                compiled, *_, generators = runner.run(eager, RunOptions(), compilation, contextlib.nullcontext)
+            finally:
+                result.note(*raised_warnings.notes(warned, own_warnings))
 
         context.enter("checking")
         result.capture = compilation.capture()
@@ -168,6 +177,9 @@ def run_case(
                 result.error_ratio = verdict.error_ratio
                 return result.judged(again, evidence, "call 1 repeated at the end")
             result.error_ratio = None if has_tf32 else again.error_ratio
+
+        if result.operators and not case.ddp:
+            result.offloaded = operators.offloaded(runner, result.operators, compilation)
 
         with internals.eager_random_numbers() if has_own_draws else contextlib.nullcontext():
             if has_tf32 or has_own_draws:
@@ -217,6 +229,9 @@ def _checked_further(
         for edge, obstacle in edges.check_edges(evidence, compilation):
             result.calls_checked = (result.calls_checked or 0) + (not obstacle)
             result.note(*[f"not checked with {edge}: {obstacle}"] * bool(obstacle))
+    if evidence.runner.given.refusals:
+        context.enter("checking error inputs")
+        result.calls_checked = (result.calls_checked or 0) + refusal.check_error_inputs(evidence.runner, compilation)
     context.enter("checking a second set of weights")
     verdict = check_second_weights(evidence, verdict, compilation, result.note)
     if not result.case.ddp and (truer := integers.with_true_sensitivity(evidence, verdict)):

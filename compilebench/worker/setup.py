@@ -14,6 +14,7 @@ from compilebench.records import protocol
 from compilebench.system import machine
 from compilebench.worker import devices, internals, loading
 from compilebench.worker.compile import backends, compiler_options, unity_build
+from compilebench.worker.compile.build_pool import BuildPool
 from compilebench.worker.internals import cpp
 from compilebench.worker.perf import allocator
 from compilebench.worker.shared_files import SharedFiles
@@ -74,7 +75,8 @@ def set_up(
     torch.set_num_threads(host_threads(task, cores))
     # Before the backend is loaded, so that what it patches stays patched.
     if on_unity_build and task.unity_build:
-        cpp.route_cpp_kernels(unity_build.Builder(cache / "batched", on_unity_build))
+        pool = BuildPool(task.build_pool, cores) if task.build_pool else None
+        cpp.route_cpp_kernels(unity_build.Builder(cache / "batched", on_unity_build, pool=pool))
     backend = backends.resolve(case.backend)
     compiler_options.apply(case)
     return backend

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import torch
 
-from compilebench.records.result import Work
+from compilebench.records.result import Operators, Work
 from compilebench.worker.state.snapshot import Key, Role, Snapshot
 from compilebench.worker.state.tensors import storage_bytes
 from compilebench.worker.state.walk import tensors_in
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 SPARE_DISK = 8e9  # bytes. A model's files may take some, and compile caches need the rest
 LARGEST_KEPT = 4e8  # bytes: enough for a language model's logits
-KEPT_TYPES = (Key, Role, Snapshot, Work)
+KEPT_TYPES = (Key, Role, Snapshot, Work, Operators)
 
 
 class SharedFiles:

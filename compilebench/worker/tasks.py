@@ -69,7 +69,8 @@ def _options(task: protocol.Measure) -> MeasureOptions:
         return MeasureOptions(flops=False, compile_time=True, only_compiles=task.is_repeat)
     timed, traces = not task.settings.accuracy, None if task.probe else task.traces
     return MeasureOptions(
-        flops=not task.probe,
+        flops=not task.probe and not task.entry.is_operator,
+        operators=not task.probe,
         compile_time=timed,
         speed=timed,
         fewest_pairs=task.settings.repeat,

@@ -55,7 +55,8 @@ def prepared(workload: Workload, case: Case) -> Iterator[Workload]:
     kind = torch.device(case.device).type
     tensors = tensors_in((workload.model, workload.calls))
     device = None if any(tensor.device.type == kind for tensor in tensors) else case.device
-    cast = None if case.dtype == "native" or autocast_dtype(case) else getattr(torch, case.dtype)
+    is_as_built = case.dtype == "native" or autocast_dtype(case) or workload.is_operator
+    cast = None if is_as_built else getattr(torch, case.dtype)
     if all(tensor.dtype == cast for tensor in tensors if tensor.dtype in FLOATS):
         cast = None
     copier = Copier(lambda dtype: cast if cast and dtype in FLOATS else dtype, device, case.channels_last)

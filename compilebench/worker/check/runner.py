@@ -149,6 +149,7 @@ class Runner:
             step=found.step,
             has_data=inputs.has_data(self.workload.calls[0]),
             has_other_data=Addition.RESCALED_DATA not in self.refused,
+            is_constant=self.given.is_constant,
             has_kinks=found.has_kinks,
             drew_random_numbers=found.drew_random_numbers,
             own_backends=found.own_backends,
@@ -261,7 +262,7 @@ class Runner:
                 workload = self._planned(stack.enter_context(self.rebuild())).workload
             copies = self.in_order(inputs.rebuilt(workload.calls, copier, inputs.held_by(workload)))
             if compiled and self.case.varies_shapes:
-                inputs.mark_varying_dimensions(copies)
+                inputs.mark_varying_dimensions(copies, every=self.given.is_operator)
             stack.enter_context(rewinding(inputs.uncopied(workload), copier))
             state = snapshot.find_state(workload.model) if self.weights else {}
             for key, values in self.weights.items():
@@ -278,11 +279,13 @@ class Runner:
         """What is compiled and timed."""
         return workload
 
-    def step_under(self, mode: AbstractContextManager[Any]) -> None:
-        """Make the first call eagerly in this process alone, and record nothing."""
-        contexts = self._contexts(PLAIN, None)
-        with self.stance(compiled=False), self.open(Copier(), compiled=False) as workload, mode:
-            Runner.forward_and_backward(self, workload.model, workload.calls[0], 0, contexts, set())
+    def step_under(self, mode: AbstractContextManager[Any], compilation: Compilation | None = None) -> None:
+        """Make the first call in this process alone, and record nothing."""
+        contexts = self._contexts(PLAIN, compilation)
+        with self.stance(contexts.compiled), self.open(Copier(), contexts.compiled) as workload:
+            function = compilation.wrap(workload) if compilation else workload.model
+            with mode:
+                Runner.forward_and_backward(self, function, workload.calls[0], 0, contexts, set())
 
     def uses_tf32(self) -> bool:
         """Whether the model has a float32 operator for which it is switched on."""

@@ -50,6 +50,8 @@ def sensitivity(eager: EagerRun, tolerances: Tolerances) -> Sensitivity:
     is_finite = True
     if noisy_outputs:
         why = f"eager's own error in {noisy_outputs[0]} is so large that all zeros would have passed"
+    elif eager.is_constant:
+        why = ""
     elif not outputs:
         values = (seen[key].values for seen in eager.trace for key in results & seen.keys())
         if is_finite := all(each is None or each.isfinite().all() for each in values):

@@ -114,7 +114,7 @@ def _may_share_a_reference(evidence: Evidence, _: Verdict) -> bool:
     case, workload = evidence.runner.case, evidence.runner.workload
     are_alike = workload.varied and len(workload.calls) > 1 and not case.varies_shapes and not case.ddp
     is_float32 = evidence.eager.precision == torch.float32 and not case.operand_precision
-    return are_alike and is_float32 and not evidence.eager.has_kinks
+    return are_alike and not workload.is_operator and is_float32 and not evidence.eager.has_kinks
 
 
 def _first_calls_reference(evidence: Evidence) -> Evidence:

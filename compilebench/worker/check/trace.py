@@ -34,6 +34,7 @@ class EagerRun:
     step: Step | None = None  # in training
     has_data: bool = True  # its inputs hold a tensor or an array
     has_other_data: bool = True  # eager accepted other data than the first call's
+    is_constant: bool = False  # it is known to give one result, which may be zeros, whatever its inputs hold
     has_kinks: bool = False  # a gradient flows through a ReLU, a maximum or the like
     drew_random_numbers: bool = False
     own_backends: frozenset[str] = frozenset()  # of the compiled functions that the model itself calls

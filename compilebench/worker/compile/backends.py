@@ -39,6 +39,12 @@ def is_torchs(text: str) -> bool:
     return getattr(internals.registered_backend(text), "__module__", "").startswith("torch.")
 
 
+def debugging() -> tuple[str, ...]:
+    """Torch's own backends that are not meant to generate code."""
+    exporters = (name for name, exporter in EXPORTERS.items() if not exporter.ahead_of_time)
+    return (*exporters, *internals.debugging_backends())
+
+
 def uses_inductor(text: str) -> bool | None:
     """None for a backend that is not torch's own, because only calling it would show."""
     backend = resolve(text)

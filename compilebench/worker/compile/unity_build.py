@@ -3,20 +3,23 @@
 Nearly all of a kernel's build is fixed cost: starting the compiler, reading the header, linking.
 """
 
+import contextlib
 import contextvars
 import json
 import os
 import re
+import shutil
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from compilebench.system import machine
 from compilebench.system.files import digest
+from compilebench.worker.compile.build_pool import BuildPool
 from compilebench.worker.internals import cpp
 
 LARGEST_UNIT = 250_000  # characters. By then the fixed cost is a small part, and a second core can help
@@ -68,8 +71,11 @@ class Builder:
         index: Path,
         on_use: Callable[[], None],
         on_failure: Callable[[Exception], None] = traceback.print_exception,
+        pool: BuildPool | None = None,
     ) -> None:
-        self._index = index
+        """With a `pool`, the index is that of the pool's folder."""
+        self._pool = pool
+        self._index = pool.folder / index.name if pool else index
         self._on_use = on_use
         self._on_failure = on_failure
         self._build_code = build_code()
@@ -95,10 +101,11 @@ class Builder:
 
     def build(self) -> None:
         pending, self._pending = self._pending, []
-        missing: dict[str, list[Kernel]] = defaultdict(list)
-        for kernel in pending:
-            if not self._find(kernel):
-                missing[kernel.kind].append(kernel)
+        missing = self._missing(pending)
+        if self._pool:
+            for alike in missing.values():
+                self._build_in_pool(self._pool, alike)
+            missing = self._missing([kernel for kernel in pending if not kernel.run])
         with ThreadPoolExecutor(machine.cores()) as pool:
             # Torch keeps its options in context variables, which a new thread would not see.
             builds = [
@@ -108,6 +115,29 @@ class Builder:
             ]
         for build in builds:
             build.result()
+
+    def _missing(self, kernels: list[Kernel]) -> dict[str, list[Kernel]]:
+        """Loads those that have been built, and returns the others by kind."""
+        missing = defaultdict(list)
+        for kernel in kernels:
+            if not self._find(kernel):
+                missing[kernel.kind].append(kernel)
+        return missing
+
+    def _build_in_pool(self, pool: BuildPool, kernels: list[Kernel]) -> None:
+        """If any kernel in the unit does not compile, each case is left to build its own."""
+        first = kernels[0]
+        with pool.turn(digest(first.kind.encode()), {each.key: each.source for each in kernels}) as taken:
+            for unit in _units([replace(first, source=source) for source in taken.values()]):
+                with contextlib.suppress(Exception):  # this case's own folder goes when the case does
+                    self._enter(unit, Path(shutil.copy(_build_together(unit), pool.folder)))
+
+    def _enter(self, kernels: list[Kernel], library: Path) -> None:
+        self._index.mkdir(parents=True, exist_ok=True)
+        for place, kernel in enumerate(kernels):
+            partial = self._index / f"{kernel.key}.{os.getpid()}.{id(kernel)}"
+            partial.write_text(json.dumps([os.path.relpath(library, self._index.parent), place]))
+            partial.replace(self._index / kernel.key)
 
     def _find(self, kernel: Kernel) -> bool:
         try:
@@ -132,11 +162,7 @@ class Builder:
                 self._on_failure(error)  # the stock build says whether a kernel is at fault
             else:
                 self._on_use()
-                self._index.mkdir(parents=True, exist_ok=True)
-                for place, kernel in enumerate(kernels):
-                    partial = self._index / f"{kernel.key}.{os.getpid()}.{id(kernel)}"
-                    partial.write_text(json.dumps([os.path.relpath(library, self._index.parent), place]))
-                    partial.replace(self._index / kernel.key)
+                self._enter(kernels, library)
                 return
         for kernel in kernels:
             kernel.run = getattr(kernel.build.run(kernel.source), cpp.ENTRY)

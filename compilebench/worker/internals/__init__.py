@@ -43,6 +43,10 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
+def is_alias(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.layout == other.layout == torch.strided and torch._C._is_alias_of(one, other)
+
+
 def has_overlapping_elements(tensor: torch.Tensor) -> bool:
     return bool(torch._debug_has_internal_overlap(tensor) == 1)
 
@@ -55,6 +59,14 @@ def written_arguments(operator: Any) -> set[int | str]:
         if argument.alias_info is not None and argument.alias_info.is_write
         for key in (position, argument.name)
     }
+
+
+def core_operators() -> tuple[str, ...]:
+    """Those that have an overload in core ATen, by names like aten.gelu."""
+    names = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
+    overloads = (name.partition(".") for namespace, _, name in names if namespace == "aten")
+    found = (getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in overloads)
+    return tuple(sorted({str(each.overloadpacket) for each in found if torch.Tag.core in each.tags}))
 
 
 def autograd_node_count() -> int:
@@ -110,6 +122,12 @@ def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
 
 def registered_backends() -> list[str]:
     return torch.compiler.list_backends(exclude_tags=())
+
+
+def debugging_backends() -> list[str]:
+    """Torch's own. One that is registered later may bear the same tag."""
+    tagged = set(registered_backends()) - set(torch.compiler.list_backends(exclude_tags=("debug",)))
+    return sorted(name for name in tagged if registered_backend(name).__module__.startswith("torch."))
 
 
 def registered_backend(name: str) -> Callable[..., Any]:

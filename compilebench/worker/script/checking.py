@@ -14,7 +14,7 @@ from compilebench.worker.script.uses import Use
 # What the row takes from the check that speaks for it.
 SHOWN = (
     *("wrong", "reference", "decided_by", "eager_rng", "edge", "tf32", "dtype", "batch_size", "params"),
-    "compiled_digest",
+    *("compiled_digest", "operators", "offloaded"),
 )
 UNDECIDED = (Status.INCONCLUSIVE, Status.EAGER_FAIL_TO_RUN, Status.MODEL_FAIL_TO_LOAD, Status.SKIPPED)
 
@@ -35,7 +35,7 @@ def _checked(run: Following, use: Use) -> Result:
     if not use.calls:
         return Result(case=case, status=Status.INCONCLUSIVE, reason=use.obstacle)
     # A script runs with the TF32 that it has chosen, which the check allows where it reports compile time.
-    options = MeasureOptions(flops=False, compile_time=True)
+    options = MeasureOptions(flops=False, operators=True, compile_time=True)
     with use.as_workload() as workload:
         return run_case(case, lambda: workload, run.backend, options, run.context)
 

@@ -128,8 +128,11 @@ def varying_dimensions(calls: Sequence[Call]) -> Iterator[tuple[dict[int, torch.
                 yield tensors, dim
 
 
-def mark_varying_dimensions(calls: Sequence[Call]) -> None:
-    """Ask for one graph that serves every size that the calls use."""
+def mark_varying_dimensions(calls: Sequence[Call], every: bool = False) -> None:
+    """Ask for one graph that serves every size that the calls use, or else makes `every` size symbolic."""
+    for tensor in filter(is_plain, tensors_in(calls) if every else ()):
+        for dim in range(tensor.dim()):
+            internals.mark_dynamic(tensor, dim)
     for tensors, dim in varying_dimensions(calls):
         for tensor in tensors.values():
             internals.mark_dynamic(tensor, dim)

@@ -53,6 +53,9 @@ class Workload:
     batch_size: int | None = None  # set by a loader, whose inputs are then never cut or repeated to fit
     tokens: int | None = None  # that the first call processes
     is_overhead: bool = False  # it does next to no work, to show what a call itself costs
+    is_operator: bool = False  # each call holds several samples of one, in the dtypes that they must keep
+    is_constant: bool = False  # the loader has shown that the result does not depend on the inputs' values
+    refusals: tuple["Workload", ...] = ()  # each with one call on which eager is meant to raise
     notes: tuple[str, ...] = ()
 
     @classmethod

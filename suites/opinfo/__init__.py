@@ -1,0 +1,1 @@
+"""The operators and sample inputs of torch's own tests."""

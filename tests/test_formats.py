@@ -83,7 +83,7 @@ def edit(run, pattern, change):
         ("run.json", {"cases": [{"suite": "zoo", "name": "m", "dtype": "float8"}]}),
         ("cases/*.json", {"not_a_figure_yet": 3}),
         ("cases/*.json", {"status": "fail_in_a_new_way"}),
-        ("cases/*.json", {"status": "skipped", "skip": "over budget"}),
+        ("cases/*.json", {"status": "skipped", "skip": "for a new reason"}),
     ],
 )
 def test_a_run_from_a_newer_release_asks_for_an_upgrade(tmp_path, pattern, change):

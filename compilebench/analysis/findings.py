@@ -24,6 +24,7 @@ class Match(StrEnum):
     SKIPPED = "now skipped"
     CHANGED = "changed status"
     BREAKS = "graph breaks"
+    OFFLOADS_LESS = "offloads less"
     FIXED = "fixed"
     NEW_CASE = "new case"
     KNOWN_FAILURE = "known failure"
@@ -77,6 +78,8 @@ def _renewed(want: Row | None, got: Row, counters: bool) -> Row:
     if want and _match(want, got) in (Match.AS_EXPECTED, Match.KNOWN_FAILURE) and got.graph_breaks is None:
         return want
     fresh = {name: cell for name, cell in got.cells.items() if counters and name != "note"}
+    if want and _is_under_floor(want, got):
+        fresh["offloaded"] = got.offloaded
     return got._replace(cells={**(want.cells if want else {}), **fresh})
 
 
@@ -93,11 +96,18 @@ def _match(want: Row | None, got: Row | None) -> Match:
         if got.passed:
             return Match.FIXED
         return Match.NEW_FAILURE if want.status in PASSING and got.status not in PASSING else Match.CHANGED
+    if _is_under_floor(want, got):
+        return Match.OFFLOADS_LESS
     # A case that failed may not have got as far as a count.
     counted = got.graph_breaks is not None or got.passed
     if counted and want.graph_breaks not in (None, got.graph_breaks):
         return Match.BREAKS
     return Match.AS_EXPECTED if got.status in PASSING else Match.KNOWN_FAILURE
+
+
+def _is_under_floor(want: Row, got: Row) -> bool:
+    """A pass that was not measured has not shown that it reaches the floor."""
+    return got.passed and (got.offloaded or 0) < (want.offloaded or 0)
 
 
 def _same(want: Row, got: Row) -> bool:

@@ -27,7 +27,7 @@ class Scope:
         self._configurations = set(distinct)
         if manifest and manifest.options.axes.get("dtype", ["native"]) == ["native"]:
             # Whether the id then says native or float32 depends on the model.
-            self._configurations = {
+            self._configurations |= {
                 case.model_copy(update={"dtype": dtype}).configuration
                 for case in distinct.values()
                 for dtype in ("native", "float32")
@@ -50,7 +50,7 @@ class Scope:
         if options.selection.names_models or not options.selection.keeps(name):
             return NOT_SELECTED
         # --fast takes the variant from the catalog, which no longer has the model.
-        asked = options.axes.get("variant") or [variant if options.selection.fast else ""]
+        asked = options.axes.get("variant") or [variant if options.selection.is_small else ""]
         return "" if variant in map(str.casefold, asked) else OTHER_CONFIGURATION
 
     def _model(self, row: Row) -> tuple[str, str, str]:

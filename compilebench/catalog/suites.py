@@ -12,9 +12,11 @@ from compilebench.records.case import USER_SUITE
 from compilebench.records.options import SOURCE_DIR_FLAG, SOURCE_DIR_NOUN
 from compilebench.records.suite import Entry, Suite
 from compilebench.records.target import absolute
+from compilebench.system.toml_file import read_toml
 
 ENTRY_POINT_GROUP = "compilebench.suites"
 EVERY_SUITE = "all"
+OPERATORS = "operators.toml"
 
 
 def suite_names() -> list[str]:
@@ -55,13 +57,24 @@ def installed(name: str) -> Suite:
                 return suite
         raise unknown("suite", name, [*suite_names(), EVERY_SUITE])
     package = entry_points[name].module
-    spec = importlib.util.find_spec(package)  # which does not run the package, in case that imports torch
-    if not spec or not spec.submodule_search_locations:
-        raise UserError(f"the entry point of the {name} suite names {package}, which is not a package.")
-    folder = Path(next(iter(spec.submodule_search_locations)))
+    folder = _folder(package, name)
     return _read(
         name, folder / "catalog.toml", f"{package}.loader" if (folder / "loader.py").exists() else ""
     )
+
+
+def listed_operators(suite: Suite) -> dict[str, str]:
+    """For each model, the operators and dtypes that an installed suite has recorded beside its catalog."""
+    package = suite.loader.rpartition(".")[0]
+    file = _folder(package, suite.name) / OPERATORS if package and not suite.source_dir else None
+    return read_toml(file) if file and file.exists() else {}
+
+
+def _folder(package: str, suite: str) -> Path:
+    spec = importlib.util.find_spec(package)  # which does not run the package, in case that imports torch
+    if not spec or not spec.submodule_search_locations:
+        raise UserError(f"the entry point of the {suite} suite names {package}, which is not a package.")
+    return Path(next(iter(spec.submodule_search_locations)))
 
 
 def _from_file(path: Path) -> Suite:

@@ -1,8 +1,11 @@
 """compilebench list"""
 
+from pathlib import Path
+
 import click
 
-from compilebench.records.options import SOURCE_DIR_FLAG, SOURCE_DIR_NOUN, Selection
+from compilebench.catalog.suites import EVERY_SUITE
+from compilebench.records.options import SOURCE_DIR_FLAG, SOURCE_DIR_NOUN, Options, Selection
 from compilebench.text import printable
 
 HEADINGS = ("suite", "model", "kind", "CPU batch", "GPU batch", "--fast batch", "cost s", "--fast variant")
@@ -12,13 +15,22 @@ HEADINGS = ("suite", "model", "kind", "CPU batch", "GPU batch", "--fast batch", 
 @click.option("--suite", "suites", multiple=True, metavar="SUITE", help="Default: every installed suite.")
 @click.option(SOURCE_DIR_FLAG, "source_dir", metavar="PATH", help=f"List this {SOURCE_DIR_NOUN}'s models.")
 @click.option("--fast", is_flag=True, help="Only the models that --fast runs.")
+@click.option("--zoo", is_flag=True, help="Every architecture that timm or transformers has.")
 @click.option("--names", is_flag=True, help="One model name a line.")
-def list_models(suites: tuple[str, ...], source_dir: str | None, fast: bool, names: bool) -> None:
+def list_models(suites: tuple[str, ...], source_dir: str | None, fast: bool, zoo: bool, names: bool) -> None:
     """List the models in the catalogs."""
     from compilebench.sweep import plan
 
+    selection = Selection(suites=suites or (EVERY_SUITE,), source_dir=source_dir, zoo=zoo)
+    found = plan.suites_for(selection)
+    if plan.zoos_among(found, selection):  # only these need torch
+        from compilebench.sweep.request import Request
+        from compilebench.sweep.session import start_up
+
+        with start_up(Request.of(Options(selection=selection), str(Path.cwd()))) as session:
+            found = session.request.suites
     rows = [HEADINGS]
-    for suite in plan.suites_for(Selection(suites=suites, source_dir=source_dir)):
+    for suite in found:
         for name, entry in suite.catalog.models.items():
             slow = plan.why_not_fast(suite, name)
             if not (fast and slow):

@@ -15,6 +15,7 @@ from compilebench.cli.doctor import doctor
 from compilebench.cli.exit_codes import Exit
 from compilebench.cli.list import list_models
 from compilebench.cli.merge import merge
+from compilebench.cli.operators import operators
 from compilebench.cli.report import report
 from compilebench.cli.run import run
 from compilebench.cli.show import show
@@ -25,7 +26,7 @@ from compilebench.text import printable, redact
 
 
 @click.group(
-    commands=[run, list_models, show, check, compare, ab, bisect, merge, report, triage, doctor],
+    commands=[run, list_models, show, check, compare, ab, bisect, merge, report, operators, triage, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="compilebench")

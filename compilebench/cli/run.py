@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compilebench.cli import profiles, run_options, upstream_flags
+from compilebench.cli import profiles, run_options, sections, upstream_flags
 from compilebench.cli.exit_codes import Exit
 from compilebench.errors import UserError
 from compilebench.records.environment import Environment
@@ -18,14 +18,19 @@ if TYPE_CHECKING:
 
 
 @click.command(
-    cls=upstream_flags.Command,
-    params=[profiles.option(), *run_options.declared(), *upstream_flags.declared()],
+    cls=sections.Command,
+    sections=run_options.sections(),
+    params=[profiles.option(), *run_options.hidden(), *upstream_flags.declared()],
 )
 def run(**typed: Any) -> Exit:
     """Check and time models under torch.compile.
 
-    The options that choose models can be repeated. So can those from --variant to --regions,
-    and their values multiply the cases.
+    \b
+    compilebench run --suite timm --fast
+    compilebench run --suite opinfo --backend my.py:backend
+    compilebench run --script 'train.py --lr 3e-4'
+
+    The options that choose models can be repeated.
     """
     from compilebench.cli.dry_run import print_plan
     from compilebench.runs import expected, folder, output_file
@@ -59,13 +64,13 @@ def run(**typed: Any) -> Exit:
         return Exit.OK
 
     out = given["out"] or run_options.new_folder()
-    resume, tracker = bool(given["resume"]), None
+    resume, tracker, budget = bool(given["resume"]), None, None
     permission.remember(options, directory)
     try:
         if cluster := run_options.cluster_from(given):
             finished, own_fault = sweep_on_slurm(request, out, resume, progress, cluster)
         else:
-            finished, own_fault, tracker = sweep(request, out, resume, progress, baseline, turns)
+            finished, own_fault, tracker, budget = sweep(request, out, resume, progress, baseline, turns)
         code = Exit.OWN_FAULT if own_fault else Exit.OK
     except KeyboardInterrupt:
         if not progress.run:
@@ -86,6 +91,8 @@ def run(**typed: Any) -> Exit:
         terminal.print_summary(console, finished)
     for text in since.closing(tracker) if tracker and baseline else ():
         terminal.say(console, text)
+    for text in budget.summary() if budget else ():
+        terminal.say(console, text)
     if given["output"]:
         output_file.write(given["output"], finished)
     if len(finished.finished) < len(finished.manifest.cases):
@@ -94,6 +101,8 @@ def run(**typed: Any) -> Exit:
         return code or Exit.SOME_FAILED
     if code:
         return code
+    if budget and not any(result.attempts for result in finished.results):
+        raise UserError("no case ended within the budget, so nothing was checked. Raise --budget.")
     if tracker and baseline:
         has_failed = any(result.status.is_failure for result in finished.results)
         if not has_failed and (why := since.why_untested(tracker)):
@@ -149,6 +158,8 @@ def _options(given: dict[str, Any]) -> tuple[Options, str, "Run | None"]:
     settings = options.settings
     if settings.coverage and (settings.warm_start or given["executor"] == "slurm"):
         raise UserError("--coverage and --since work with neither --warm-start nor --executor slurm.")
+    if settings.budget and (given["executor"] == "slurm" or given["turns"]):
+        raise UserError("--budget is for one sweep on this machine, and not for Slurm or ab.")
     if given["steps"] and not options.selection.scripts:
         raise UserError("--steps is for --script.")
     if options.selection.scripts and (

@@ -52,6 +52,20 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _duration(text: str) -> float:
+    """Seconds, from the likes of 90, 5m and 1h30m."""
+    number = r"(\d{1,9}(?:\.\d+)?)"
+    match = re.fullmatch(
+        rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", "".join(text.lower().split())
+    )
+    seconds = (
+        sum(float(part or 0) * 60**power for power, part in enumerate(match.groups()[::-1])) if match else 0
+    )
+    if not seconds:
+        raise ValueError(f"{text!r} is not a length of time. Write it like 90s, 5m or 1h30m.")
+    return float(seconds)
+
+
 def _shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]) <= MOST_SHARDS:
@@ -81,47 +95,125 @@ def _axis_options(name: str, axis: Axis) -> list[click.Option]:
     return [_value(f"{axis.short or ''} {axis.flag} {name}", axis.metavar, axis.help, kind, many=True)]
 
 
-def declared() -> list[click.Option]:
+def _axes_options(are_compilers: bool) -> list[click.Option]:
+    chosen = ((name, axis) for name, axis in axes() if (axis.affects == "compiler") == are_compilers)
+    return [option for name, axis in chosen for option in _axis_options(name, axis)]
+
+
+def sections() -> dict[str, list[click.Option]]:
+    """By their headings in --help."""
+    return {
+        "Which models": [
+            _value("--suite suites", "SUITE", "A suite's name, all, or a TOML file.", many=True),
+            _value(
+                "--model models",
+                "MODEL",
+                "Only this: a name that a suite knows, or file.py:build.",
+                many=True,
+            ),
+            _value(
+                "--script scripts",
+                "COMMAND",
+                "Your script as it is, like 'train.py --lr 3e-4' or '-m package.train'.",
+                lambda text: str(Command.parse(text)),
+                many=True,
+            ),
+            _value(
+                "--steps",
+                "N",
+                f"Follow a script for this many optimizer steps. Default: {DEFAULT_STEPS}.",
+                click.IntRange(1, MOST_STEPS),
+            ),
+            _value("-k include", "REGEX", "Keep models whose name matches.", many=True),
+            _value("-x exclude", "REGEX", "Drop models whose name matches.", many=True),
+            _flag("--fast", "Small batches and variants, and skip slow models. No check is weakened."),
+            _flag("--zoo", "Every architecture that timm or transformers has, at the sizes of --fast."),
+            _value(
+                "--budget",
+                "TIME",
+                "Run the cases that cover the most operators in this time, like 5m.",
+                _duration,
+            ),
+            _value(
+                f"{SOURCE_DIR_FLAG} source_dir",
+                None,
+                f"Take its suite's models from this {SOURCE_DIR_NOUN}.",
+                FOLDER,
+            ),
+            _value("--shard", "I/N", "Run one of N parts of about equal cost, counted from 1.", _shard),
+            _value(
+                "--rerun-failed", "RUN", "Run again, as they were run, the cases that did not pass.", PATH
+            ),
+        ],
+        "After an edit to torch": [
+            _flag(
+                "--coverage",
+                "Record the functions that each case executes, for --since. Reports no compile time.",
+            ),
+            _value(
+                "--since",
+                "RUN",
+                "Take the options of this --coverage run. Run only what an edit since can affect.",
+                PATH,
+            ),
+            _value(
+                "--cache",
+                None,
+                "Keep compile caches between runs. Default: cold, but keep under --coverage.",
+                click.Choice(["cold", "keep"]),
+            ),
+        ],
+        "How they are compiled (several values multiply the cases)": [
+            *_axes_options(are_compilers=True),
+        ],
+        "How they are run (several values multiply the cases)": [
+            *_axes_options(are_compilers=False),
+            _value("--batch-size-file", "CSV", "name,size lines, which win over --batch-size.", PATH),
+        ],
+        "What is measured": [
+            _flag("--accuracy", "Verdicts only: report no times."),
+            _flag("--stock-build", "Under --accuracy too, build each C++ kernel as torch does."),
+            _value("-n --repeat", "N", "Time at least this many pairs of calls.", COUNT),
+            _flag("--warm-start", "Also time a compile in a new process, on a filled cache."),
+            _flag("--export-profiler-trace", "Write Chrome traces of eager and compiled to RUN/traces."),
+        ],
+        "Limits": [
+            _value("--jobs", "N", "Cases at once. Default and most: one a core.", COUNT),
+            _value("--timeout", "SECONDS", f"For each case. Default: {DEFAULT_TIMEOUT_S:g}.", _seconds),
+            _value("--memory-limit", "SIZE", "For each case, like 4G. Default: what is free.", parse_size),
+            _value("--retries", "N", "Try a failing case again, to tell if it is flaky.", click.IntRange(0)),
+            _value("--max-failures", "N", "Stop after this many. --resume goes on.", COUNT),
+        ],
+        "Input and output": [
+            _value(
+                "--directory",
+                None,
+                "Where your model and backend code is found and run. Default: here."
+                " It also allows the code that a run folder names.",
+                FOLDER,
+            ),
+            _value("--out", "RUN", f"Default: a new folder in {RUNS}/.", PATH),
+            _value(
+                "--output", "CSV", "Also write this file, in the format of PyTorch's benchmarks/dynamo.", PATH
+            ),
+            _value("--expected", "CSV", "Exit with 0 only if the results match this file.", PATH),
+            _flag("--resume", "Finish the run in --out. With no other option, uses the run's own."),
+            _flag("--dry-run", "Print the plan and its estimated time, and run nothing."),
+            _flag("--explain", "At the end, print all that is known of each case."),
+        ],
+        "Slurm": [
+            _value("--executor", None, "Where cases run. Default: local.", click.Choice(["local", "slurm"])),
+            _value("--slurm-shards", "N", f"Jobs to split it into. Default: {Cluster().shards}.", COUNT),
+            _value("--slurm-partition", "NAME", "Default: the cluster's."),
+            _value("--slurm-gpus", "N", "For each job. Default: none.", COUNT),
+            _value("--slurm-cpus", "N", "For each job. Default: a whole node, for steady timings.", COUNT),
+            _value("--slurm-minutes", "N", f"For each job. Default: {Cluster().minutes}.", COUNT),
+        ],
+    }
+
+
+def hidden() -> list[click.Option]:
     return [
-        _value("--suite suites", "SUITE", "A suite's name, all, or a TOML file.", many=True),
-        _value(
-            "--model models", "MODEL", "Only this: a name that a suite knows, or file.py:build.", many=True
-        ),
-        _value(
-            "--script scripts",
-            "COMMAND",
-            "Your script as it is, like 'train.py --lr 3e-4' or '-m package.train'.",
-            lambda text: str(Command.parse(text)),
-            many=True,
-        ),
-        _value(
-            "--steps",
-            "N",
-            f"Follow a script for this many optimizer steps. Default: {DEFAULT_STEPS}.",
-            click.IntRange(1, MOST_STEPS),
-        ),
-        _value("-k include", "REGEX", "Keep models whose name matches.", many=True),
-        _value("-x exclude", "REGEX", "Drop models whose name matches.", many=True),
-        _flag("--fast", "Small batches and variants, and skip slow models. No check is weakened."),
-        _flag("--zoo", "Every architecture that timm or transformers has, at the sizes of --fast."),
-        _value(
-            f"{SOURCE_DIR_FLAG} source_dir",
-            None,
-            f"Take its suite's models from this {SOURCE_DIR_NOUN}.",
-            FOLDER,
-        ),
-        _value("--shard", "I/N", "Run one of N parts of about equal cost, counted from 1.", _shard),
-        _value("--rerun-failed", "RUN", "Run again, as they were run, the cases that did not pass.", PATH),
-        _value(
-            "--since",
-            "RUN",
-            "Take the options of this --coverage run. Run only what an edit since can affect.",
-            PATH,
-        ),
-        _flag(
-            "--coverage",
-            "Record the functions that each case executes, for --since. Reports no compile time.",
-        ),
         click.Option(["--tune"], hidden=True, is_flag=True, default=None),  # which --profile tune sets
         # For the runs that `bisect` and `ab` start.
         click.Option(["--no-summary"], hidden=True, is_flag=True),
@@ -129,45 +221,6 @@ def declared() -> list[click.Option]:
             ["--only-case"], hidden=True, multiple=True
         ),  # for --rerun-failed to run, even if it passed
         click.Option(["--turns"], hidden=True, type=int),  # the socket on which to ask for them
-        *(option for name, axis in axes() for option in _axis_options(name, axis)),
-        _value("--batch-size-file", "CSV", "name,size lines, which win over --batch-size.", PATH),
-        _flag("--accuracy", "Verdicts only: report no times."),
-        _flag("--stock-build", "Under --accuracy too, build each C++ kernel as torch does."),
-        _value("-n --repeat", "N", "Time at least this many pairs of calls.", COUNT),
-        _flag("--warm-start", "Also time a compile in a new process, on a filled cache."),
-        _flag("--export-profiler-trace", "Write Chrome traces of eager and compiled to RUN/traces."),
-        _value("--jobs", "N", "Cases at once. Default and most: one a core.", COUNT),
-        _value("--timeout", "SECONDS", f"For each case. Default: {DEFAULT_TIMEOUT_S:g}.", _seconds),
-        _value("--memory-limit", "SIZE", "For each case, like 4G. Default: what is free.", parse_size),
-        _value("--retries", "N", "Try a failing case again, to tell if it is flaky.", click.IntRange(0)),
-        _value("--max-failures", "N", "Stop after this many. --resume goes on.", COUNT),
-        _value(
-            "--cache",
-            None,
-            "Keep compile caches between runs. Default: cold, but keep under --coverage.",
-            click.Choice(["cold", "keep"]),
-        ),
-        _value(
-            "--directory",
-            None,
-            "Where your model and backend code is found and run. Default: here."
-            " It also allows the code that a run folder names.",
-            FOLDER,
-        ),
-        _value("--out", "RUN", f"Default: a new folder in {RUNS}/.", PATH),
-        _value(
-            "--output", "CSV", "Also write this file, in the format of PyTorch's benchmarks/dynamo.", PATH
-        ),
-        _value("--expected", "CSV", "Exit with 0 only if the results match this file.", PATH),
-        _flag("--resume", "Finish the run in --out. With no other option, uses the run's own."),
-        _flag("--dry-run", "Print the plan and its estimated time, and run nothing."),
-        _flag("--explain", "At the end, print all that is known of each case."),
-        _value("--executor", None, "Where cases run. Default: local.", click.Choice(["local", "slurm"])),
-        _value("--slurm-shards", "N", f"Jobs to split it into. Default: {Cluster().shards}.", COUNT),
-        _value("--slurm-partition", "NAME", "Default: the cluster's."),
-        _value("--slurm-gpus", "N", "For each job. Default: none.", COUNT),
-        _value("--slurm-cpus", "N", "For each job. Default: a whole node, for steady timings.", COUNT),
-        _value("--slurm-minutes", "N", f"For each job. Default: {Cluster().minutes}.", COUNT),
     ]
 
 

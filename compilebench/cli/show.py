@@ -18,6 +18,7 @@ def show(path: Path, case: str | None) -> None:
     """
     from compilebench.runs import folder
     from compilebench.views import advice_text, detail, terminal
+    from compilebench.views.triage_findings import triaged
 
     run = folder.read(path)
     console = terminal.console()
@@ -26,7 +27,9 @@ def show(path: Path, case: str | None) -> None:
         terminal.print_summary(console, run)
         return
     matches = run.matching(case)
-    terminal.say(console, "\n\n".join("\n".join(detail.case_lines(result, run)) for result in matches))
+    found = triaged(run)
+    texts = ("\n".join(detail.case_lines(result, run, found.get(result.case.id))) for result in matches)
+    terminal.say(console, "\n\n".join(texts))
     shown = {result.case.id for result in matches}
     for advice in advice_text.advice_of(run):
         if any(result.case.id in shown for result in advice.results):

@@ -111,8 +111,8 @@ class Case(Record):
         Dtype,
         Axis(
             "--dtype",
-            "Cast the model and its inputs to float32, bfloat16 or float16, or run it under autocast with amp,"
-            " amp-bfloat16 or amp-float16. OpInfo also takes float64, bool, intN, uint8 and complexN."
+            "Cast the model and its inputs to float32, bfloat16 or float16, or run it under autocast with"
+            " amp, amp-bfloat16 or amp-float16. OpInfo also takes float64, bool, intN, uint8 and complexN."
             " Use all for each that a model supports. Default: native, as it was built.",
             "DTYPE",
             choices=(*get_args(Dtype), AMP, EVERY_DTYPE),

@@ -42,6 +42,11 @@ class Selection(Record):
     def names_models(self) -> bool:
         return bool(self.models or self.only or (self.scripts and not self.suites))
 
+    @property
+    def is_small(self) -> bool:
+        """Whether models have the batch sizes and variants of --fast."""
+        return self.fast or self.zoo
+
     def keeps(self, name: str) -> bool:
         """Whether a model's name gets past the patterns of -k and -x."""
         included, excluded = _matches("-k", self.include, name), _matches("-x", self.exclude, name)
@@ -94,8 +99,9 @@ class Options(Record):
     settings: Settings = Settings()
 
     @property
-    def has_several_configurations(self) -> bool:
-        return any(len(values) > 1 for values in self.axes.values()) or EVERY_DTYPE in self.axes.get("dtype", ())
+    def varied_axes(self) -> set[str]:
+        several = {name for name, values in self.axes.items() if len(values) > 1}
+        return several | {"dtype"} if EVERY_DTYPE in self.axes.get("dtype", ()) else several
 
     def narrowed(self, case_ids: Iterable[str]) -> "Options":
         """The same options for these cases alone, whatever shard they were in."""

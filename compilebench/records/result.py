@@ -102,6 +102,12 @@ class Timing(Record):
     def speedup(self) -> Speedup:
         return estimate_speedup(self.eager_s, self.compiled_s)
 
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"noisy timing: the speedup is uncertain by {self.speedup.uncertainty:.0%}"
+        ] * self.speedup.noisy
+
     def compiled_percentile_s(self, percent: int) -> float:
         shared = math.gcd(percent, 100)  # fewer parts are quicker to compute
         cut, parts = percent // shared, 100 // shared

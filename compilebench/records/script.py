@@ -7,7 +7,7 @@ from typing import Literal
 
 from compilebench.errors import UserError
 from compilebench.records.base import Record
-from compilebench.records.target import read_source
+from compilebench.records.target import module_file, read_source
 from compilebench.system.files import digest
 
 DEFAULT_STEPS, MOST_STEPS = 20, 1000
@@ -40,8 +40,7 @@ class Command:
         """None for a module that is not in `directory`, and so must be installed."""
         if not self.is_module:
             return Path(directory, self.program).absolute()
-        module = Path(directory, *self.program.split("."))
-        return next(filter(Path.is_file, (module / "__main__.py", Path(f"{module}.py"))), None)
+        return module_file(self.program, directory, "__main__.py")
 
     def verify(self, directory: str) -> str:
         """Check, without running it, that the file is Python. Returns its digest, if it is known."""

@@ -88,6 +88,12 @@ def read_source(path: Path) -> tuple[bytes, symtable.SymbolTable]:
         raise UserError(f"{path} is not valid Python: {error}") from None
 
 
+def module_file(name: str, directory: str, in_package: str) -> Path | None:
+    """The file of a module in `directory`, found without importing it. A package's is `in_package`."""
+    module = Path(directory, *name.split("."))
+    return next(filter(Path.is_file, (module / in_package, Path(f"{module}.py"))), None)
+
+
 def _imports(name: str, place: Path) -> bool:
     """Whether importing `name` gives this file or folder."""
     spec = (

@@ -50,7 +50,7 @@ def read(path: Path) -> Expected:
 def read_before_sweep(path: Path, options: Options) -> Expected:
     """Refuses now what would otherwise be refused hours later."""
     expected = read(path)
-    if expected.by_name and options.has_several_configurations:
+    if expected.by_name and options.varied_axes:
         raise UserError(f"{path} is in upstream's format, which has room for one configuration, not several.")
     return expected
 
@@ -114,9 +114,8 @@ def _rows_of_run(run: Run, by_name: bool) -> dict[str, Row]:
                 f"{run.path} has several cases of {key}, and a file in upstream's format has room for one. "
                 "Use an expected file that is keyed by case: --update creates one."
             )
-        rows[key] = Row(
-            key, result.status.value, cells["graph_breaks"], result.reason, result.skip, cells=filled(cells)
-        )
+        row = Row(key, result.status.value, cells["graph_breaks"], result.reason, result.skip)
+        rows[key] = row._replace(offloaded=result.offloaded, cells=filled(cells))
     return rows
 
 
@@ -131,7 +130,10 @@ def _rows_of_table(table: Table) -> dict[str, Row]:
         if table.layout == BY_NAME and status not in COUNTED:
             breaks = breaks or None
         skip = _skip(line) if status == Status.SKIPPED else None
-        rows[key] = Row(key, status, breaks, line.cells.get("reason", ""), skip, cells=line.cells)
+        if ((offloaded := line.number("offloaded")) or 0) > 1:
+            raise line.error(f"offloaded is {offloaded:g}, but it is a share from 0 to 1.")
+        reason = line.cells.get("reason", "")
+        rows[key] = Row(key, status, breaks, reason, skip, offloaded=offloaded, cells=line.cells)
     return rows
 
 

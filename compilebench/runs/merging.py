@@ -169,6 +169,7 @@ def _joined(every: list[Options]) -> Options:
         exclude=tuple(sorted(set.intersection(*(set(each.exclude) for each in selections)))),
         batch_sizes={name: size for each in selections for name, size in each.batch_sizes.items()},
         fast=all(each.fast for each in selections),
+        zoo=any(each.zoo for each in selections),
         source_dir=selections[0].source_dir,
     )
     axes: dict[str, list[Any]] = {}

@@ -18,8 +18,7 @@ NO_BATCH_SIZE = ("", "0")
 
 def verify(path: Path, options: Options) -> None:
     """Refuses now what would otherwise be refused after the sweep."""
-    varied = {name for name, values in options.axes.items() if len(values) > 1}
-    if options.selection.tune or varied - {"device", "batch_size"}:
+    if options.selection.tune or options.varied_axes - {"device", "batch_size"}:
         raise UserError("--output has room for one configuration. The run folder has a file for each.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

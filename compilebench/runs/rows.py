@@ -99,6 +99,7 @@ class Row(NamedTuple):
     mismatch: Mismatch | None = None
     code_digest: str | None = None
     kernels: int | None = None
+    offloaded: float | None = None  # only for `check`. In an expected file it is the least that passes
     cells: Mapping[str, Any] = MappingProxyType({})  # what an expected file holds, or would hold, for it
 
     @property

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from pydantic import NonNegativeInt, PositiveFloat, TypeAdapter
 
+from compilebench.catalog.suites import listed_operators
 from compilebench.errors import UserError
 from compilebench.records.case import USER_SUITE, Case
 from compilebench.records.environment import Environment
@@ -27,6 +28,7 @@ MOST_KEPT = 20_000
 class Spent(NamedTuple):
     seconds: PositiveFloat
     peak_bytes: NonNegativeInt  # 0 where it says nothing of what the case needs
+    operators: str = ""  # that it executed, with their dtypes
 
 
 FILE = TypeAdapter(dict[str, Spent])
@@ -57,6 +59,15 @@ class LearnedCosts:
             for item, spent in every
         ]
 
+    def operators(self, planned: list[Planned]) -> dict[str, list[str]]:
+        """By case id: what it executed here, or else what its suite lists for float32 inference."""
+        listed = {suite.name: listed_operators(suite) for suite in self._request.suites}
+        learned = ((item.case, self._spent.get(self._key(item.case))) for item in planned)
+        return {
+            case.id: ((spent and spent.operators) or listed.get(case.suite, {}).get(case.name, "")).split()
+            for case, spent in learned
+        }
+
     def learn(self, results: Iterable[Result]) -> None:
         """A case that never reached the compiler says nothing of how long it takes once it is mended.
 
@@ -64,7 +75,9 @@ class LearnedCosts:
         """
         new = {
             self._key(each.case): Spent(
-                each.elapsed_s, (each.peak_rss_bytes or 0) if each and each.case.device == "cpu" else 0
+                each.elapsed_s,
+                (each.peak_rss_bytes or 0) if each and each.case.device == "cpu" else 0,
+                " ".join(sorted(each.operators.with_dtypes)) if each.operators else "",
             )
             for each in results
             if each.elapsed_s and each.reference

@@ -11,7 +11,7 @@ from pathlib import Path
 from compilebench.catalog.suites import find_suites, installed, is_file, suite_names
 from compilebench.errors import UserError
 from compilebench.records.options import SOURCE_DIR_NOUN, Options, Selection
-from compilebench.records.target import Target
+from compilebench.records.target import Target, module_file
 
 NUMBER_OR_SWITCH = re.compile(r"[\w.]+=(true|false|none|-?\d[\d.]*(e[+-]?\d+)?)", re.IGNORECASE)
 WORD = re.compile(r"[\w.:+-]*")
@@ -80,8 +80,7 @@ def _code(kind: str, text: str, directory: str) -> Item:
     """For `file.py:name`, or for `package.module:name`, whose file is known only if it is in `directory`."""
     if target := Target.parse(text, directory):
         return Item(kind, text, target.path)
-    module = Path(directory, *text.partition(":")[0].split("."))
-    return Item(kind, text, next(filter(Path.is_file, (module / "__init__.py", Path(f"{module}.py"))), None))
+    return Item(kind, text, module_file(text.partition(":")[0], directory, "__init__.py"))
 
 
 def _path(text: str, directory: str) -> Path:

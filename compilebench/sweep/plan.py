@@ -10,7 +10,16 @@ from typing import Any
 
 from compilebench.catalog.suites import EVERY_SUITE, find_suites, installed, suite_names
 from compilebench.errors import UserError
-from compilebench.records.case import AMP, AOT_INDUCTOR, EVERY_DTYPE, EXPORT_BACKENDS, NONE, USER_SUITE, Case, tensor_dtypes
+from compilebench.records.case import (
+    AMP,
+    AOT_INDUCTOR,
+    EVERY_DTYPE,
+    EXPORT_BACKENDS,
+    NONE,
+    USER_SUITE,
+    Case,
+    tensor_dtypes,
+)
 from compilebench.records.case import axes as declared_axes
 from compilebench.records.options import Options, Selection
 from compilebench.records.protocol import EnvironmentReport
@@ -173,10 +182,9 @@ def _for_a_script(given: dict[str, Any], options: Options) -> dict[str, Any]:
 
 
 def _filled_in(given: dict[str, Any], name: str, entry: Entry, selection: Selection) -> dict[str, Any]:
-    is_small = selection.fast or selection.zoo
     values = {
-        "batch_size": entry.batch_size(given["device"], is_small),
-        "variant": entry.fast_variant if is_small and not given.get("pretrained") else "",
+        "batch_size": entry.batch_size(given["device"], selection.is_small),
+        "variant": entry.fast_variant if selection.is_small and not given.get("pretrained") else "",
         "dtype": "native",
         **given,
     }

@@ -63,7 +63,9 @@ class Request:
         axes, backends = self.options.axes, _values(self.options, "backend")
         options = tuple(o for config in _values(self.options, "config") for o in shlex.split(config))
         devices, ranks = tuple(axes.get("device", ())), max(axes.get("ddp", [1]))
-        return protocol.EnvironmentQuery(self.suites, self.unlisted, backends, devices, options, ranks, self.zoos)
+        return protocol.EnvironmentQuery(
+            self.suites, self.unlisted, backends, devices, options, ranks, self.zoos
+        )
 
     def plan(self, report: protocol.EnvironmentReport) -> list[plan.Planned]:
         planned = plan.plan(self.options, self.choices, self.suites, report)

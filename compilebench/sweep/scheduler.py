@@ -102,6 +102,11 @@ class Scheduler(Generic[T, W]):
         return bool(self._queue or self.slots)
 
     @property
+    def has_room(self) -> bool:
+        """Whether a core is free, with nothing queued for it."""
+        return not self._queue and sum(slot.demand.cores for slot in self.slots) < self._limits.cores
+
+    @property
     def is_only_timing(self) -> bool:
         return bool(self.timed) and all(slot.is_paused or slot in self.timed for slot in self.slots)
 

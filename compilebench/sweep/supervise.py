@@ -10,6 +10,7 @@ from compilebench.records.case import Case
 from compilebench.records.result import Result
 from compilebench.runs.folder import Run
 from compilebench.sweep.attempts import Attempts, Cache
+from compilebench.sweep.budget import Budget
 from compilebench.sweep.case_process import CaseProcess
 from compilebench.sweep.coverage.tracker import Recording, Tracker
 from compilebench.sweep.kept_cache import ModelCache
@@ -35,8 +36,10 @@ class Supervisor:
         kept_cache: Path | None,
         tracker: Tracker | None = None,
         turns: Turns | None = None,
+        budget: Budget | None = None,
     ) -> None:
-        """The cases start in the order of `todo`, as far as they fit."""
+        """The cases start in the order of `todo`, as far as they fit, unless a `budget` chooses."""
+        self._budget = budget
         self._tracker = tracker
         self._turns = turns
         self._repeats = turns.repeats(len(todo)) if turns and not kept_cache else 0
@@ -53,7 +56,7 @@ class Supervisor:
         self._caches: dict[str, ModelCache] = {}
         self._faulted: set[str] = set()
         self.scheduler = Scheduler(self._limits, self._start, CaseProcess.wait)
-        for planned in todo:
+        for planned in () if budget else todo:
             self.scheduler.submit(planned, session.demand_of(planned))
 
     @property
@@ -65,16 +68,25 @@ class Supervisor:
         """Each result as it comes, and None after each of the scheduler's steps."""
         try:
             with self.scheduler:
-                while self.scheduler.is_busy:
+                while self._has_work():
                     for slot in self._session.step(self.scheduler):
                         if (result := self._conclude(slot.worker)) is None:
                             self.scheduler.submit(slot.item, slot.demand, first=True)
                         else:
+                            if self._budget:
+                                self._budget.ended(result)
                             yield result
                     yield None
         finally:
             for cache in self._caches.values():
                 cache.release()
+
+    def _has_work(self) -> bool:
+        if self._budget and self._budget.is_over:
+            self.scheduler.cancel()
+        elif self._budget and self.scheduler.has_room and (planned := self._budget.next()):
+            self.scheduler.submit(planned, self._session.demand_of(planned))
+        return self.scheduler.is_busy
 
     def _start(self, planned: Planned, placement: Placement) -> CaseProcess:
         case, settings = planned.case, self._settings.of(planned.entry)

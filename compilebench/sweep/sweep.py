@@ -9,6 +9,7 @@ from compilebench.runs import folder
 from compilebench.runs.folder import Run
 from compilebench.runs.spreadsheets import export
 from compilebench.sweep import manifests
+from compilebench.sweep.budget import Budget
 from compilebench.sweep.cache_home import cache_home
 from compilebench.sweep.coverage import since
 from compilebench.sweep.coverage.tracker import Tracker
@@ -28,6 +29,7 @@ class Swept(NamedTuple):
     run: Run
     own_fault: bool  # compilebench itself failed on some case
     tracker: Tracker | None = None
+    budget: Budget | None = None
 
 
 def sweep(
@@ -40,6 +42,7 @@ def sweep(
 ) -> Swept:
     """With a `baseline`, only the cases that a change since then can affect are run."""
     settings, is_kept = request.options.settings, request.options.settings.cache == "keep"
+    began = time.monotonic()
     disks = [disk.of_run(out), *([disk.of_cache(cache_home())] if is_kept else [])]
     with folder.claimed(out, resume):
         run = manifests.earlier_run(out, request, on_cluster=False)
@@ -63,7 +66,7 @@ def sweep(
                 run, todo = manifests.resumed(run, session, todo, on_cluster=False)
             elif tracker:
                 todo = since.skipping_unaffected(todo, tracker)
-            costs = LearnedCosts(request, session.environment)
+            costs = LearnedCosts(session.request, session.environment)
             runnable = costs.applied([item for item in todo if not item.skip])
             if turns:
                 runnable.sort(key=lambda item: item.case.id)
@@ -72,11 +75,15 @@ def sweep(
             cache = kept_cache(session.environment) if is_kept else None
             session.prepare(runnable)
             run = run or manifests.new_run(out, session, todo, elsewhere, turns.pairing if turns else None)
-            supervisor = Supervisor(session, run, runnable, cache, tracker, turns)
+            budget = None
+            if settings.budget:
+                budget = Budget(settings.budget, began, runnable, costs.operators(runnable))
+            supervisor = Supervisor(session, run, runnable, cache, tracker, turns, budget)
             try:
                 manifests.add_skipped(run, todo)
                 progress.started(run, runnable)
-                _follow(supervisor, run, progress, settings.max_failures)
+                if _follow(supervisor, run, progress, settings.max_failures) and budget:
+                    run.add_all(list(budget.left_out()))
             finally:
                 export(run)
                 costs.learn(run.finished.values())
@@ -84,10 +91,11 @@ def sweep(
                     tracker.save(run)
             # A user's backend may have had the toolchain prepared after the manifest was written.
             run = manifests.amended(run, toolchain=run.manifest.toolchain or session.toolchain)
-            return Swept(run, supervisor.own_fault, tracker)
+            return Swept(run, supervisor.own_fault, tracker, budget)
 
 
-def _follow(supervisor: Supervisor, run: Run, progress: SweepProgress, max_failures: int | None) -> None:
+def _follow(supervisor: Supervisor, run: Run, progress: SweepProgress, max_failures: int | None) -> bool:
+    """Returns False if it stopped at `max_failures`."""
     next_export, is_stale, failures = _export(run), False, 0
     with contextlib.closing(supervisor.results()) as results:
         for result in results:
@@ -100,9 +108,10 @@ def _follow(supervisor: Supervisor, run: Run, progress: SweepProgress, max_failu
                 progress.finished(result)
                 failures += result.status.is_failure
                 if failures == max_failures:
-                    break
+                    return False
             elif not supervisor.scheduler.is_only_timing:
                 progress.advance({slot.item.case.id: slot.active_s for slot in supervisor.scheduler.slots})
+    return True
 
 
 def _export(run: Run) -> float:

@@ -55,7 +55,7 @@ def _triage_in(
     with start_up(request, progress.working) as session, disk.needed(disk.of_run(run.path)):
         environment = session.environment
         progress.describe(environment, changes_since(manifest, environment, request, groups[0][0].case))
-        planned = {item.case.id: item for item in request.plan(session.report)}
+        planned = {item.case.id: item for item in session.request.plan(session.report)}
         session.prepare(list(planned.values()))
         for number, (stored, *alike) in enumerate(groups, 1):
             # The case is the one that the permitted options give, whatever the result's own file says.

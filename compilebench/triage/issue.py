@@ -10,6 +10,7 @@ from compilebench.triage import diagnosis as headings
 from compilebench.triage.diagnosis import Diagnosis
 from compilebench.views.detail import environment_lines
 from compilebench.views.markup import code, fenced
+from compilebench.views.triage_findings import ATEN
 
 LONGEST_QUOTED = 25_000  # characters, so that two files fit in a GitHub issue
 LONGEST_TITLE = 100
@@ -19,6 +20,7 @@ WHERE = (
     headings.CAUSE,
     headings.PLACE,
     headings.OPERATOR,
+    ATEN,
     headings.BATCH,
 )
 

@@ -3,8 +3,10 @@
 from collections import Counter
 from itertools import pairwise
 
+from compilebench.analysis.operators import suspects
 from compilebench.triage.diagnosis import BATCH, OPERATOR, PLACE, Diagnosis
 from compilebench.triage.search import Search
+from compilebench.views.triage_findings import ATEN
 
 SMALL_BATCHES = (1, 2)
 MOST_LEAVES = 12
@@ -54,6 +56,11 @@ def find_operator(search: Search, diagnosis: Diagnosis) -> None:
     diagnosis.cause += (name,)
     diagnosis.note(OPERATOR, f"{name}, at {source}" if source else name)
     search.least(range(stop - 1, -1, -1), lambda start: graph.cut(operators=(start, stop)))
+    alone = search.trail[-1]
+    if alone.trial.probe.operators != (stop - 1, stop):
+        alone = search.prober.one(graph.cut(operators=(stop - 1, stop)))
+    if names := suspects(alone.result):
+        diagnosis.note(ATEN, " ".join(sorted(names)))
 
 
 def _one_leaf_of_each_class(classes: dict[str, str]) -> list[str]:

@@ -7,9 +7,12 @@ from functools import cached_property
 from compilebench.analysis.advice import Advice
 from compilebench.analysis.failures import Failure, failures
 from compilebench.analysis.findings import Finding, find
+from compilebench.analysis.operators import offloading_nothing
 from compilebench.runs.expected import Expected, keyed_like
 from compilebench.runs.history import History
 from compilebench.views.advice_text import advice_of
+from compilebench.views.operator_table import OperatorTable
+from compilebench.views.terminal import OFFLOADS_NOTHING
 from compilebench.views.triage_findings import Triaged, triaged
 
 MOST_LEADING_ADVICE = 3  # advice on more models than this follows the results, and is folded
@@ -34,6 +37,16 @@ class Contents:
     def triaged(self) -> dict[str, Triaged]:
         """By case id."""
         return triaged(self.history.newest)
+
+    @cached_property
+    def operators(self) -> OperatorTable:
+        return OperatorTable.of([self.history.newest])
+
+    @property
+    def offloading_nothing(self) -> list[str]:
+        run = self.history.newest
+        backends = offloading_nothing(run.finished.values(), run.manifest.environment.debugging_backends)
+        return [f"{backend}: {OFFLOADS_NOTHING}." for backend in backends]
 
     @cached_property
     def advice(self) -> list[Advice]:

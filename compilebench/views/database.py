@@ -7,23 +7,28 @@ from typing import Any
 from compilebench.records.result import Result
 from compilebench.runs.columns import measurements
 from compilebench.runs.folder import Run
-from compilebench.runs.history import History
 from compilebench.runs.upstream import upstream_rows
 from compilebench.views.cases import worst_first
+from compilebench.views.contents import Contents
+from compilebench.views.triage_findings import Triaged
 
 ORIGINS = (("timm", "timm_models"),)  # the suites that the database knows by another name
 EXTRA_INFO = ("case", "variant", "dynamic", "pretrained", "threads", "seed")
 COMPILE_CONDITIONS = ("compile_cache", "compiled_alone")
-OWN_METRICS = ("speedup_low", "speedup_high", "compile_cpu_s")
+OWN_METRICS = ("speedup_low", "speedup_high", "compile_cpu_s", "offloaded")
 
 
-def database_records(history: History) -> str:
-    cases, run = worst_first(history), history.newest
-    records = (record for row, result in cases for record in _records(result, row.shown_status, run))
+def database_records(contents: Contents) -> str:
+    run, found = contents.history.newest, contents.triaged
+    records = (
+        record
+        for row, result in worst_first(contents.history)
+        for record in _records(result, row.shown_status, run, found.get(row.key))
+    )
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-def _records(result: Result, status: str, run: Run) -> Iterator[dict[str, Any]]:
+def _records(result: Result, status: str, run: Run, found: Triaged | None) -> Iterator[dict[str, Any]]:
     """A case that was skipped on purpose has no row in upstream's files, and so no records."""
     cells = {name: value for row in upstream_rows(result, run).values() for name, value in row.items()}
     if not cells:
@@ -40,6 +45,7 @@ def _records(result: Result, status: str, run: Run) -> Iterator[dict[str, Any]]:
             "quantization": None,
             "batch_size": cells.pop("batch_size"),
             **{name: ours[name] for name in (*EXTRA_INFO, *COMPILE_CONDITIONS)},
+            **({"triage": found.conclusions} if found else {}),
             "compilebench": environment.compilebench,
             "torch_version": environment.torch_version,
             "torch_commit": environment.torch_commit,

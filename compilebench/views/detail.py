@@ -12,6 +12,7 @@ from compilebench.records.script import ScriptRun
 from compilebench.runs.folder import Run
 from compilebench.runs.repro import repro
 from compilebench.views.terminal import compile_text, machine_line, overhead_text, steps_text, torch_line
+from compilebench.views.triage_findings import Triaged
 
 
 def environment_lines(environment: Environment) -> Iterator[str]:
@@ -40,9 +41,10 @@ def environment_diff(before: Environment, after: Environment) -> list[str]:
     return [*gone, *(f"+ {line}" for line in now if line not in then), *(f"! {line}" for line in edits)]
 
 
-def case_lines(result: Result, run: Run) -> Iterator[str]:
+def case_lines(result: Result, run: Run, found: Triaged | None = None) -> Iterator[str]:
     yield result.case.id
-    yield from (f"  {name:<13}{text}" for name, text in labelled_facts(result, run))
+    facts = (*labelled_facts(result, run), *(found.facts(result.case.id) if found else ()))
+    yield from (f"  {name:<13}{text}" for name, text in facts)
 
 
 def labelled_facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
@@ -86,6 +88,12 @@ def labelled_facts(result: Result, run: Run) -> Iterator[tuple[str, str]]:
     if work := result.work:
         yield "work", f"{work.flops / 1e9:.4g} GFLOP a step"
         yield from (("", f"{flops / work.flops:6.1%}  {name}") for name, flops in work.by_module.items())
+    if result.offloaded is not None:
+        yield "offloaded", f"{result.offloaded:.1%} of the work did not run as eager's kernels"
+    if executed := result.operators:
+        yield "operators", f"{len(executed.names)} in an eager step"
+        for name, seen in (("forward", executed.forward), ("backward", executed.backward)):
+            yield from [("", f"{name}: {' '.join(seen)}")] * bool(seen)
     if memory := result.memory:
         yield (
             "peak memory",

@@ -60,6 +60,9 @@ def _explain(finding: Finding) -> str:
     want, got = finding.expected, finding.actual
     if want and finding.match is Match.KNOWN_FAILURE:
         return _describe(want)
+    if want and got and finding.match is Match.OFFLOADS_LESS:
+        measured = "not measured" if got.offloaded is None else f"{got.offloaded:g}"
+        return f"offloaded is {measured}; expected at least {want.offloaded:g}"
     now = f"{_describe(got)}{got.reason and f' ({one_line(got.reason)})'}" if got else "no result"
     return f"{now}; expected {_describe(want)}" if want else now
 

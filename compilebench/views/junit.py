@@ -13,6 +13,7 @@ from compilebench.text import printable
 from compilebench.views.cases import log_tail, worst_first
 from compilebench.views.contents import Contents
 from compilebench.views.detail import case_lines, environment_lines
+from compilebench.views.triage_findings import Triaged
 
 NOT_XML = re.compile("[\ufffe\uffff]")
 ERRORS = (NOT_FINISHED, Status.MODEL_FAIL_TO_LOAD, Status.EAGER_FAIL_TO_RUN)  # the compiler was not judged
@@ -22,7 +23,7 @@ def junit(contents: Contents) -> str:
     history = contents.history
     groups: defaultdict[Group, list[Element]] = defaultdict(list)
     for row, result in worst_first(history):
-        groups[row.group].append(_test(row, result, history.newest))
+        groups[row.group].append(_test(row, result, history.newest, contents.triaged.get(row.key)))
     night = history.nights[-1]
     root = _element("testsuites", name=contents.title)
     for group, tests in groups.items():
@@ -35,7 +36,7 @@ def junit(contents: Contents) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _test(row: Row, result: Result, run: Run) -> Element:
+def _test(row: Row, result: Result, run: Run, found: Triaged | None) -> Element:
     status = row.shown_status
     test = _element("testcase", classname=str(row.group), name=result.case.model)
     if result.elapsed_s is not None and not run.manifest.options.settings.accuracy:
@@ -46,6 +47,7 @@ def _test(row: Row, result: Result, run: Run) -> Element:
         test.append(_element("system-out", "\n".join(case_lines(result, run))))
     else:
         text = f"{status}: {row.reason}\n\nrepro: {repro(result.case, run.manifest)}"
+        text += "".join(f"\n{name}: {fact}" for name, fact in (found.facts(row.key) if found else ()))
         tag = "error" if status in ERRORS else "failure"
         test.append(_element(tag, text, type=status, message=row.reason))
         if row.failed and (tail := log_tail(result, run)):

@@ -18,6 +18,7 @@ from compilebench.views.cases import log_tail, payback, worst_first
 from compilebench.views.contents import Contents
 from compilebench.views.detail import environment_diff, environment_lines
 from compilebench.views.markup import code, fenced, plain
+from compilebench.views.operator_table import OperatorTable, blocks_text
 from compilebench.views.terminal import compile_text
 
 # Characters for each list. Together they stay under the 65,536 that GitHub allows a comment.
@@ -25,7 +26,8 @@ ROOM_FOR_ADVICE = 6_000
 ROOM_FOR_GROUPS = 6_000
 ROOM_FOR_CHANGES = 10_000
 ROOM_FOR_FAILURES = 20_000
-ROOM_FOR_CASES = 16_000
+ROOM_FOR_CASES = 14_000
+ROOM_FOR_OPERATORS = 3_000
 LOG_LINES = 12
 
 
@@ -37,12 +39,14 @@ def markdown(contents: Contents) -> str:
         f"## {plain(contents.title)}: {Summary(list(night.rows.values())).tally}",
         f"Started {night.label} UTC, with torch {code(night.manifest.environment.torch_version)}.",
         f"Against {code(expected.path.name)}: {contents.against_expected}." if expected else "",
+        *map(code, contents.offloading_nothing),
         advice if contents.advice_leads else "",
         *_groups(history),
         *_changes(history),
         *_failures([_failure(failure, contents) for failure in contents.failures]),
         "" if contents.advice_leads else _folded("Advice", advice),
         _folded("Cases", _cases(worst_first(history))),
+        _folded("Operators", _operators(contents.operators)) if contents.operators.rows else "",
         _folded("Environment", fenced("\n".join(environment_lines(night.manifest.environment)))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -145,6 +149,15 @@ def _cases(cases: list[tuple[Row, Result]]) -> str:
             }
         )
     return _table(lines, ROOM_FOR_CASES)
+
+
+def _operators(table: OperatorTable) -> str:
+    rows = [
+        {"operator": code(row.name), "cases": str(row.cases), "passed": str(row.passed)}
+        | {"failed": str(row.failed), "blocks": code(blocks_text(row)) if row.is_at_fault else ""}
+        for row in table.rows
+    ]
+    return f"{table.coverage}\n\n{_table(rows, ROOM_FOR_OPERATORS)}"
 
 
 def _headline(figure: Headline | None, unit: str) -> str:

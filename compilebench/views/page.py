@@ -25,6 +25,7 @@ from compilebench.views.advice_text import subject
 from compilebench.views.cases import facts, log_tail, payback, worst_first
 from compilebench.views.contents import Contents
 from compilebench.views.loss_chart import loss_chart
+from compilebench.views.operator_table import blocks_text, dtypes_text
 
 CHARTED = ("speedup", "compile_cpu_s", "memory_ratio")  # fields of `Row`
 PHASES = ("dynamo", "backend", "codegen", "build", "first_run")
@@ -203,6 +204,8 @@ def _template() -> jinja2.Template:
     )
     environment.globals.update(
         asset=lambda name: _asset("compilebench.views", f"templates/{name}"),
+        blocks_text=blocks_text,
+        dtypes_text=dtypes_text,
         facts=facts,
         environment_lines=detail.environment_lines,
         log_tail=log_tail,

@@ -38,7 +38,7 @@ def _renderer(out: Path) -> Callable[[Contents], str]:
         ".html": page,
         ".md": markdown,
         ".xml": junit,
-        ".json": lambda contents: database_records(contents.history),
+        ".json": database_records,
     }
     if out.suffix.lower() not in formats:
         raise UserError(f"cannot tell a format from the name {out}. End it in one of {', '.join(formats)}.")

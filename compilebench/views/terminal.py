@@ -11,6 +11,7 @@ from rich.segment import Segments
 from rich.text import Text
 
 from compilebench.analysis.advice import Advice
+from compilebench.analysis.operators import offloading_nothing
 from compilebench.analysis.summary import Summary, compile_conditions
 from compilebench.records import failures
 from compilebench.records.case import Case
@@ -25,10 +26,14 @@ from compilebench.text import printable
 from compilebench.views import matrix
 from compilebench.views.advice_text import advice_lines, advice_of, subject
 from compilebench.views.grid import Column, Grid, Styled, print_grid, segments
+from compilebench.views.triage_findings import Triaged, triaged
 
 PIPED_WIDTH = 1000  # so that nothing is folded or cut
 WIDE = 100  # a narrower terminal has no room for the latencies
 MOST_ADVISED = 8  # models
+OFFLOADS_NOTHING = (
+    "it offloaded nothing. Every case ran as torch's eager kernels, so a pass says little about it"
+)
 
 ERROR_RATIO = "error\nratio"
 SPEEDUP = "speedup\n(95%)"
@@ -121,10 +126,13 @@ def print_summary(out: Console, run: Run) -> None:
     out.print()
     print_grid(out, _table(results, labels, run, out.width))
     out.print()
-    say_each(out, (line for group in failures.grouped(results) for line in _failure_lines(group, run)))
-    if any(result.status in failures.TRIAGED for result in results):
+    found = triaged(run)
+    say_each(out, (line for group in failures.grouped(results) for line in _failure_lines(group, run, found)))
+    if any(result.status in failures.TRIAGED and result.case.id not in found for result in results):
         say(out, f"To find the causes: {shlex.join(['compilebench', 'triage', str(run.path)])}\n")
     noted = [(name, note) for name, result in zip(labels, results, strict=True) for note in result.notes]
+    idle = offloading_nothing(results, run.manifest.environment.debugging_backends)
+    noted += [(backend, OFFLOADS_NOTHING) for backend in idle]
     say_each(out, ((Styled("note", "yellow"), f" {name}: {note}") for name, note in noted))
     if noted:
         out.print()
@@ -150,7 +158,7 @@ def print_advice(out: Console, advice: Advice, run: Run) -> None:
     say_each(out, ([line] for line in advice_lines(advice)))
 
 
-def _failure_lines(group: list[Result], run: Run) -> Iterator[list[str | Styled]]:
+def _failure_lines(group: list[Result], run: Run, found: dict[str, Triaged]) -> Iterator[list[str | Styled]]:
     indent = "  " * (len(group) > 1)
     if indent:
         yield [_styled(group[0].status), f" {len(group)} cases, for the same reason: {group[0].reason}"]
@@ -160,6 +168,9 @@ def _failure_lines(group: list[Result], run: Run) -> Iterator[list[str | Styled]
             yield [f"{indent}  reason: {result.reason}"]
         yield [f"{indent}  log:    {run.log(result.case)}"]
         yield [f"{indent}  repro:  {repro(result.case, run.manifest)}"]
+        if result.case.id in found:
+            for name, text in found[result.case.id].facts(result.case.id):
+                yield [f"{indent}  {name}: {text}"]
     yield []
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from compilebench.runs.folder import BUG_REPORT, Run
 from compilebench.text import redact
 
+ATEN = "aten"  # the heading of the ATen operators that triage blames
 MOST_READ = 2**18  # characters
 FENCE = re.compile(r"`{3,}(?=\w*$)")
 SPAN = re.compile(r"(?:- (?P<name>\w+): )?(?P<ticks>`+) ?(?P<text>.+?) ?(?P=ticks)")
@@ -18,6 +19,15 @@ class Triaged(NamedTuple):
     case: str  # the id of the one that was looked into
     conclusions: dict[str, str]  # by heading
     workaround_code: str
+
+    @property
+    def operators(self) -> list[str]:
+        return self.conclusions.get(ATEN, "").split()
+
+    def facts(self, case: str) -> list[tuple[str, str]]:
+        """For the case with this id."""
+        other = f", on {self.case}, which raised the same" * (case != self.case)
+        return [("triage", f"{self.file}{other}"), *self.conclusions.items()]
 
 
 def triaged(run: Run) -> dict[str, Triaged]:

@@ -64,8 +64,7 @@ def measure(
     result.timing, result.memory, result.top_operators = timing, memory, operators
     if timing and not memory:
         result.note_loss({Hook.ALLOCATIONS})
-    if timing and timing.speedup.noisy:
-        result.note(f"noisy timing: the speedup is uncertain by {timing.speedup.uncertainty:.0%}")
+    result.note(*timing.notes if timing else ())
 
 
 def trace_compiler(

@@ -133,7 +133,9 @@ def run_case(
         context.start_compiling(result.ended(Status.CRASH))
         with compilation.reporting_code(context.note_code), raised_warnings.collected() as warned:
             try:
-                compiled, *_, generators = runner.run(eager, RunOptions(), compilation, contextlib.nullcontext)
+                compiled, *_, generators = runner.run(
+                    eager, RunOptions(), compilation, contextlib.nullcontext
+                )
             finally:
                 result.note(*raised_warnings.notes(warned, own_warnings))
 
@@ -231,7 +233,9 @@ def _checked_further(
             result.note(*[f"not checked with {edge}: {obstacle}"] * bool(obstacle))
     if evidence.runner.given.refusals:
         context.enter("checking error inputs")
-        result.calls_checked = (result.calls_checked or 0) + refusal.check_error_inputs(evidence.runner, compilation)
+        result.calls_checked = (result.calls_checked or 0) + refusal.check_error_inputs(
+            evidence.runner, compilation
+        )
     context.enter("checking a second set of weights")
     verdict = check_second_weights(evidence, verdict, compilation, result.note)
     if not result.case.ddp and (truer := integers.with_true_sensitivity(evidence, verdict)):

@@ -70,7 +70,7 @@ def _options(task: protocol.Measure) -> MeasureOptions:
     timed, traces = not task.settings.accuracy, None if task.probe else task.traces
     return MeasureOptions(
         flops=not task.probe and not task.entry.is_operator,
-        operators=not task.probe,
+        operators=not task.probe or task.probe.graph is not None,
         compile_time=timed,
         speed=timed,
         fewest_pairs=task.settings.repeat,

@@ -20,7 +20,9 @@ def zoo() -> dict[str, Entry]:
     return {
         name: Entry(
             kind=type(operator).__name__,
-            dtypes=tuple(each for each in tensor_dtypes() if any(_has(operator, each, kind) for kind in kinds)),
+            dtypes=tuple(
+                each for each in tensor_dtypes() if any(_has(operator, each, kind) for kind in kinds)
+            ),
             modes=("inference", "training") if operator.supports_autograd else ("inference",),
         )
         for name, operator in table.operators().items()
@@ -31,7 +33,9 @@ def load(case: Case, entry: Entry) -> Workload:
     refuse_pretrained(case.pretrained)
     operator, name = table.operators()[case.name], "float32" if case.dtype.startswith("amp-") else case.dtype
     if not _has(operator, name, torch.device(case.device).type, case.training):
-        raise SkipError(f"torch's table does not list it for {name} {case.mode} on {case.device}", Skip.NOT_APPLICABLE)
+        raise SkipError(
+            f"torch's table does not list it for {name} {case.mode} on {case.device}", Skip.NOT_APPLICABLE
+        )
     function = _initialised(operator.op) if operator.has_nondeterministic_output else operator.op
     candidates = samples.candidates(operator, case.device, getattr(torch, name), case.training, case.seed)
     usable = (sample for sample in candidates if _runs(function, sample, case.training))
@@ -42,7 +46,9 @@ def load(case: Case, entry: Entry) -> Workload:
     calls = [Call(draws, {}) for draws in zip(*(sample.draws for sample in chosen), strict=True)]
     calls, is_constant = _told_apart(model, calls)
     workload = Workload(model, tuple(calls), varied=True, is_as_called=True, is_operator=True)
-    notes = ("its values are not defined, so only its form was compared",) * operator.has_nondeterministic_output
+    notes = (
+        "its values are not defined, so only its form was compared",
+    ) * operator.has_nondeterministic_output
     # Error inputs are the same for every dtype.
     has_refusals = name == entry.dtypes[0] and not case.training
     refusals = samples.refusals(operator, case.device) if has_refusals else ()

@@ -66,7 +66,9 @@ def refusals(operator: Any, device: str) -> list[Arguments]:
     return [arguments(each.sample_input) for each in listed]
 
 
-def _listed(operator: Any, device: str, dtype: torch.dtype, training: bool, seed: int, draw: int) -> list[Any]:
+def _listed(
+    operator: Any, device: str, dtype: torch.dtype, training: bool, seed: int, draw: int
+) -> list[Any]:
     """Only torch's generator differs between draws, since sizes and options may come from the others."""
     random.seed(seed)
     np.random.seed(seed)

@@ -23,7 +23,9 @@ def require_refusal(refusal: RefusedCallError, compilation: Compilation, error_i
         mismatch = Mismatch(
             role="exception", name="the outcome", call=refusal.index, test="form", error_input=error_input
         )
-        raise FaultError(f"{call}: it returns a result, where eager raises {refusal}", "refused call", mismatch)
+        raise FaultError(
+            f"{call}: it returns a result, where eager raises {refusal}", "refused call", mismatch
+        )
 
 
 def check_error_inputs(first: Runner, compilation: Compilation) -> int:

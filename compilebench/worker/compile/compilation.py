@@ -258,11 +258,12 @@ class Compilation:
         self._mark = now
 
 
-def notes_on(capture: Capture | None, recompiles: int) -> Iterator[str]:
+def notes_on(capture: Capture | None, recompiles: int = 0) -> Iterator[str]:
+    """`recompiles` serves where there is no capture to tell."""
     if capture and (capture.graph_breaks or capture.fallbacks_to_eager):
         left = f", {capture.fallbacks_to_eager} frames left to eager" if capture.fallbacks_to_eager else ""
         yield f"partly captured: {capture.graph_breaks} graph breaks{left}"
-    if recompiles:
+    if recompiles := capture.recompiles if capture else recompiles:
         yield f"recompiled on {recompiles} of the later calls"
     if capture and capture.hit_recompile_limit:
         yield "hit the recompile limit"

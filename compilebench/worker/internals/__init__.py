@@ -44,7 +44,7 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def is_alias(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return one.layout == other.layout == torch.strided and torch._C._is_alias_of(one, other)
+    return one.layout == other.layout == torch.strided and torch._C._is_alias_of(one, other)  # type: ignore[attr-defined]
 
 
 def has_overlapping_elements(tensor: torch.Tensor) -> bool:

@@ -57,7 +57,7 @@ def merge(row: Draft, run: Followed) -> Result | None:
         result = run.checked.get(index)
         prefix = f"{name}: " * (len(run.checked) > 1)
         if result is not None:  # the row has the whole script's graph breaks and recompiles
-            counts = set(notes_on(result.capture, result.capture.recompiles if result.capture else 0))
+            counts = set(notes_on(result.capture))
             row.note(*(prefix + note for note in result.notes if note not in counts))
         if result is not None and result.status is Status.NOT_COMPILED:
             row.note(f"{name} was not checked on its own: {result.reason}")

@@ -68,7 +68,7 @@ def run_script(task: protocol.Measure, context: SupervisedContext) -> Result:
             raise _EndedError(Status.INCONCLUSIVE, f"compiled, the script never came to {missed[0]}")
         if measured:
             _add_figures(result, measured, compiled)
-        result.note(*notes_on(result.capture, result.capture.recompiles if result.capture else 0))
+        result.note(*notes_on(result.capture))
         return result.ended(Status.PASS)
     except _EndedError as ended:
         if ended.status is Status.SKIPPED:

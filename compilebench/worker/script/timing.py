@@ -130,8 +130,7 @@ def _measured(eager: "_Side", compiled: "_Side", took_turns: bool) -> Measured:
     timing = Timing(eager_s=samples[0], compiled_s=samples[1])
     if not took_turns:
         notes.append("two copies do not fit in memory, so eager was timed afterwards, and not in turns")
-    if timing.speedup.noisy:
-        notes.append(f"noisy timing: the speedup is uncertain by {timing.speedup.uncertainty:.0%}")
+    notes += timing.notes
     return Measured(
         endings[1],
         timing,

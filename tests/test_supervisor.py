@@ -98,8 +98,9 @@ def test_a_timed_case_has_the_machine_and_the_pause_counts_toward_nothing(cli, t
     backends = repeated("--backend", SMALL, "logs_its_calls", "ticks_while_compiling")
     run = cli("run", "--model", f"{SMALL}:mlp", *backends, TICKS=str(tmp_path))
     timed, ticks = ([*map(float, (tmp_path / name).read_text().split())] for name in ("timed", "compiling"))
-    # Three checked calls come before. After come memory, a check, three calls on other weights and a trace.
-    start, end = timed[3], timed[-7]
+    # Three checked calls come before.
+    # After come memory, a check, a watched call, three on other weights and a trace.
+    start, end = timed[3], timed[-8]
     assert ticks[0] < end and start < ticks[-1], "the two cases did not overlap"
     assert not [tick for tick in ticks if start + 0.05 < tick < end]
     pause = max(later - earlier for earlier, later in itertools.pairwise(ticks))

@@ -52,7 +52,7 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def _duration(text: str) -> float:
+def parse_duration(text: str) -> float:
     """Seconds, from the likes of 90, 5m and 1h30m."""
     number = r"(\d{1,9}(?:\.\d+)?)"
     match = re.fullmatch(
@@ -132,7 +132,7 @@ def sections() -> dict[str, list[click.Option]]:
                 "--budget",
                 "TIME",
                 "Run the cases that cover the most operators in this time, like 5m.",
-                _duration,
+                parse_duration,
             ),
             _value(
                 f"{SOURCE_DIR_FLAG} source_dir",

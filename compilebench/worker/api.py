@@ -75,7 +75,7 @@ def check(
             constant_weights=constant_weights,
             edge_cases=edge_cases,
         )
-        return run_case(case, build, resolved, MeasureOptions(), context, workload)
+        return run_case(case, build, resolved, MeasureOptions(operators=True), context, workload)
 
 
 def _builder(model: Any, given: Workload | None, seed: int) -> Callable[[], Workload]:

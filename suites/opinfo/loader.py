@@ -104,7 +104,8 @@ def _told_apart(model: Callable[..., Any], calls: list[Call]) -> tuple[list[Call
     with contextlib.suppress(Exception):  # its outputs cannot be compared, or it refuses special values
         if any(map(differs, calls[1:])):
             return calls, False
-        special = Call(tuple(map(samples.with_special_values, calls[-1].args)), {})
-        if differs(special):
-            return [*calls[:-1], special], False
+        for values in samples.SPECIAL_VALUES:
+            special = Call(tuple(samples.with_special_values(each, values) for each in calls[-1].args), {})
+            if differs(special):
+                return [*calls[:-1], special], False
     return calls, True

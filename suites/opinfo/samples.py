@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
-CHOSEN = 5
+CHOSEN = 4
 MOST_LISTED = 300  # of an operator's samples, since a few have thousands
 DRAWS = 3
-SPECIAL_VALUES = (torch.nan, torch.inf, -torch.inf, 0.0)
+SPECIAL_VALUES = ((12345.0, -12345.0, 0.0), (torch.nan, torch.inf, -torch.inf))
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -44,14 +44,14 @@ def candidates(operator: Any, device: str, dtype: torch.dtype, training: bool, s
         yield Sample(draws, first[place].output_process_fn_grad if training else None)
 
 
-def with_special_values(given: Arguments) -> Arguments:
+def with_special_values(given: Arguments, special: tuple[float, ...]) -> Arguments:
     """For an operator such as isnan, to which all ordinary numbers are alike."""
 
     def changed(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided:
             return tensor
         values = tensor.detach().flatten().clone()
-        specials = SPECIAL_VALUES if tensor.is_floating_point() or tensor.is_complex() else (0,)
+        specials = special if tensor.is_floating_point() or tensor.is_complex() else (0,)
         for place, value in zip(range(0, len(values), 2), specials, strict=False):
             values[place] = value
         return torch.empty_like(tensor).copy_(values.view(tensor.shape)).requires_grad_(tensor.requires_grad)

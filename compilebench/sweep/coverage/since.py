@@ -79,7 +79,10 @@ def why_untested(tracker: Tracker) -> str:
     edit = tracker.edit
     decisive = [change for change in edit.changes if change.is_function] or edit.changes
     if decisive and not any(map(tracker.executes, decisive)):
-        return "the edit is untested, because no case executed the code that is named above."
+        return (
+            "the edit is untested, because no case executed the code that is named above."
+            " A --coverage run of --suite opinfo reaches much more of the compiler."
+        )
     if not edit.has_touched_files and not tracker.has_run_cases:
         return f"there is no edit to test, in {tracker.sources.torch_path} or in any file that a case used."
     return ""

@@ -23,11 +23,9 @@ def collected() -> Iterator[list[str]]:
             texts.append(str(message).strip().partition("\n")[0])
         show(message, category, *place)
 
-    warnings.showwarning = dynamo.untraced(keep)
-    try:
+    with warnings.catch_warnings():  # within which a warning is shown even if it has been before
+        warnings.showwarning = dynamo.untraced(keep)
         yield texts
-    finally:
-        warnings.showwarning = show
 
 
 def notes(compiled: list[str], eager: list[str]) -> list[str]:

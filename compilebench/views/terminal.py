@@ -31,6 +31,7 @@ from compilebench.views.triage_findings import Triaged, triaged
 PIPED_WIDTH = 1000  # so that nothing is folded or cut
 WIDE = 100  # a narrower terminal has no room for the latencies
 MOST_ADVISED = 8  # models
+MOST_REPEATS = 4  # of one note
 OFFLOADS_NOTHING = (
     "it offloaded nothing. Every case ran as torch's eager kernels, so a pass says little about it"
 )
@@ -130,7 +131,7 @@ def print_summary(out: Console, run: Run) -> None:
     say_each(out, (line for group in failures.grouped(results) for line in _failure_lines(group, run, found)))
     if any(result.status in failures.TRIAGED and result.case.id not in found for result in results):
         say(out, f"To find the causes: {shlex.join(['compilebench', 'triage', str(run.path)])}\n")
-    noted = [(name, note) for name, result in zip(labels, results, strict=True) for note in result.notes]
+    noted = list(_notes(results, labels))
     idle = offloading_nothing(results, run.manifest.environment.debugging_backends)
     noted += [(backend, OFFLOADS_NOTHING) for backend in idle]
     say_each(out, ((Styled("note", "yellow"), f" {name}: {note}") for name, note in noted))
@@ -151,6 +152,19 @@ def print_summary(out: Console, run: Run) -> None:
         )
     for line in _totals(results, run):
         say(out, line)
+
+
+def _notes(results: list[Result], labels: list[str]) -> Iterator[tuple[str, str]]:
+    """Each with the case that it is about. One that many cases share is given once, after the others."""
+    cases: defaultdict[str, list[str]] = defaultdict(list)
+    for name, result in zip(labels, results, strict=True):
+        for note in result.notes:
+            cases[note].append(name)
+    for name, result in zip(labels, results, strict=True):
+        yield from ((name, note) for note in result.notes if len(cases[note]) <= MOST_REPEATS)
+    for note, names in cases.items():
+        if len(names) > MOST_REPEATS:
+            yield f"{', '.join(names[:MOST_REPEATS])} and {len(names) - MOST_REPEATS} more", note
 
 
 def print_advice(out: Console, advice: Advice, run: Run) -> None:

@@ -127,6 +127,7 @@ class JitterOptions(NamedTuple):
     sign: int
     basic_too: bool  # also move the operands of correctly rounded operators
     size: float = 0.0  # of each move, relative to the operand. By default it is a few ulps
+    of_results: bool = False  # move what each inexact operator returns, and not its operands
 
 
 def _is_whole(value: Any) -> bool:
@@ -155,13 +156,15 @@ class Jitter(Arithmetic):
 
     def __init__(self, options: JitterOptions, policy: Policy) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        seed, sign, basic_too, self._size = options
+        seed, sign, basic_too, self._size, self._of_results = options
         self.has_moved = False
         self._policy = policy
         self._generator = torch.Generator().manual_seed(seed)
         # Drawing a number for each element of each weight would take longer than the model does.
         moves = torch.empty(JITTER_PERIOD, dtype=torch.float32, device="cpu")
         self._moves = (sign * moves.uniform_(-1.5, 1.5, generator=self._generator)).repeat(2)
+        if self._of_results:  # a result may be a single number, which a small draw would leave where it is
+            self._moves = 1.5 * self._moves.sign()
         self._basic = FLOATS if basic_too else HALF
         self._moves_constants = basic_too
         self._constants: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
@@ -177,6 +180,9 @@ class Jitter(Arithmetic):
     def _run_moved(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         dtypes = FLOATS if INEXACT.fullmatch(name) else self._basic if BASIC.fullmatch(name) else ()
         if dtypes and not (COUNTING.fullmatch(name) and all(map(_is_whole, args))):
+            if self._of_results:
+                result = func(*args, **kwargs)
+                return result if written_arguments(func) else self._move_each(result, dtypes)
             # Batch norm updates its statistics without saying so in its schema.
             operands = 1 if "norm" in name else 3
             written = written_arguments(func)
@@ -187,6 +193,13 @@ class Jitter(Arithmetic):
                 for position, value in enumerate(args)
             ]
         return func(*args, **kwargs)
+
+    def _move_each(self, result: Any, dtypes: tuple[torch.dtype, ...]) -> Any:
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            """In its own layout, on which a later view may rely."""
+            return tensor.copy_(self._move(tensor)) if tensor.dtype in dtypes and is_plain(tensor) else tensor
+
+        return tree_map_only(torch.Tensor, moved, result)
 
     def _move(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided or tensor.is_nested:

@@ -69,7 +69,8 @@ def check_edges(first: Evidence, compilation: Compilation) -> Iterator[tuple[str
         return check(evidence, record_compiled(runner, evidence.eager, compilation))[1]
 
     call = first.runner.workload.calls[0]
-    has_batch = inputs.batch_size(call) and not compilation.is_export  # whose sizes are fixed, or above 1
+    # An export's sizes are fixed, or above 1. An operator's samples have empty tensors of their own.
+    has_batch = inputs.batch_size(call) and not compilation.is_export and not first.runner.given.is_operator
     has_floats = any(tensor.is_floating_point() for tensor in tensors_in(call))
     for edge in (*(VALUES if has_floats else ()), *(BATCHES if has_batch else ())):
         runner = on_edge(first.runner, edge)

@@ -216,7 +216,7 @@ def _with_rounding(evidence: Evidence, rounding: Rounding) -> Evidence:
     )
 
 
-def _needs_float32_scalars(evidence: Evidence, verdict: Verdict) -> bool:
+def _has_wrong_floats(evidence: Evidence, verdict: Verdict) -> bool:
     return any(each.deviation for each in verdict.wrong)
 
 
@@ -249,10 +249,10 @@ def _needs_jitter(number: int, evidence: Evidence, verdict: Verdict) -> bool:
     return bool(verdict.wrong) and evidence.can_jitter and (number == 1 or not is_on_every_call)
 
 
-def _jitter(number: int, evidence: Evidence) -> Evidence:
+def _jitter(number: int, evidence: Evidence, of_results: bool = False) -> Evidence:
     runner, traces = evidence.runner, []
     for sign in (1, -1):
-        jitter = JitterOptions(runner.case.seed + number, sign, evidence.reference == EAGER)
+        jitter = JitterOptions(runner.case.seed + number, sign, evidence.reference == EAGER, of_results=of_results)
         record = partial(runner.record, evidence.eager, RunOptions(jitter=jitter))
         try:
             traces.append(evidence.once(f"jitter {jitter.seed} {sign} {evidence.reference}", record))
@@ -274,7 +274,9 @@ STAGES = (
     Stage("second eager run", _needs_second_eager_run, _second_eager_run),
     Stage("operand precision", _has_operand_precision, _operand_precision),
     Stage("TF32", _needs_tf32, _tf32),
-    Stage("float32 scalars", _needs_float32_scalars, _float32_scalars),
+    Stage("float32 scalars", _has_wrong_floats, _float32_scalars),
+    # Where a function is flat, moving its operand shows nothing of its rounding, which may then not cancel.
+    Stage("jittered results", _has_wrong_floats, partial(_jitter, 0, of_results=True)),
     # One pair of runs can miss a rare tie, so there are up to three.
     *(Stage(f"jitter {n}", partial(_needs_jitter, n), partial(_jitter, n)) for n in (1, 2, 3)),
 )

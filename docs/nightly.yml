@@ -67,8 +67,8 @@ jobs:
         run: compilebench merge shards/* --out nightly || [ $? -eq 1 ]
       - name: Report
         run: |
-          compilebench report nightly --out report.html
-          compilebench report nightly --out summary.md
+          compilebench report nightly --expected expected.csv --out report.html
+          compilebench report nightly --expected expected.csv --out summary.md
           cat summary.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         with:

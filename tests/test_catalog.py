@@ -7,8 +7,10 @@ import subprocess
 
 import pytest
 from conftest import TESTS, read_csv
+from records import call
 
 from compilebench.catalog.suites import find_suites
+from compilebench.cli.list import list_models
 from compilebench.errors import UserError
 
 
@@ -88,3 +90,8 @@ def test_a_model_too_big_for_memory_is_skipped_before_it_is_built(cli):
         ("skipped", "too big: 2,614,341,888"),
         ("skipped", "too big: 6,738,415,616"),
     ]
+
+
+def test_list_without_a_suite_has_every_catalog():
+    suites = {line.split()[0] for line in call(list_models)[1].splitlines()[1:]}
+    assert suites >= {"timm", "huggingface", "torchbench", "ops"}

@@ -18,7 +18,7 @@ from compilebench.catalog.api import (
     describe,
     switch_off_dropout,
 )
-from compilebench_suites.huggingface import generation, shrinking, sources
+from compilebench_suites.huggingface import architectures, generation, shrinking, sources
 from compilebench_suites.huggingface.batches import Batches
 from compilebench_suites.huggingface.shrinking import Limits
 from compilebench_suites.huggingface.sources import Source
@@ -31,7 +31,11 @@ UNSCALED_QUERY = 1 / 8  # the usual factor, for heads 64 wide
 
 
 def names() -> list[str]:
-    return sorted({name for _, architectures in sources.tasks() for name in architectures})
+    return sorted({name for _, classes in sources.tasks() for name in classes})
+
+
+def zoo() -> dict[str, Entry]:
+    return {name: Entry(kind=kind) for name, kind in architectures.kinds().items()}
 
 
 def knows(name: str) -> bool:

@@ -27,12 +27,17 @@ class Source:
     is_local: bool = False
 
 
-def tasks() -> Iterator[tuple[str, set[str]]]:
-    """Each task that transformers has a table for, such as MASKED_LM, with the names of its classes."""
+def tables() -> Iterator[tuple[str, dict[str, list[str]]]]:
+    """Each task that transformers has a table for, such as MASKED_LM, with each model type's classes."""
     for name, table in vars(modeling_auto).items():
         if found := re.fullmatch(r"MODEL_(?:FOR_)?(.*?)_?MAPPING_NAMES", name):
-            groups = ([value] if isinstance(value, str) else value for value in table.values())
-            yield found[1], {architecture for group in groups for architecture in group}
+            yield found[1], {key: [row] if isinstance(row, str) else [*row] for key, row in table.items()}
+
+
+def tasks() -> Iterator[tuple[str, set[str]]]:
+    """Each task with the names of its classes."""
+    for task, table in tables():
+        yield task, {architecture for group in table.values() for architecture in group}
 
 
 def knows(name: str) -> bool:

@@ -6,10 +6,16 @@ from timm.layers import DropBlock2d, DropPath
 
 from compilebench.catalog.api import Case, Entry, Workload, condition, switch_off_dropout
 from compilebench_suites.samples import CALIBRATION_IMAGES, images
+from compilebench_suites.timm import families
 
 
 def names() -> list[str]:
     return [*timm.list_models(), *timm.list_pretrained()]
+
+
+def zoo() -> dict[str, Entry]:
+    members = families.smallest(families.recorded())
+    return {member.name: Entry(kind=family, params=member.params) for family, member in members.items()}
 
 
 def knows(name: str) -> bool:

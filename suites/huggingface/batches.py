@@ -1,13 +1,14 @@
 """Inputs like real ones for any transformers model, worked out from its signature, config and task."""
 
 import inspect
+import math
 from typing import Any
 
 import torch
 
 from compilebench.catalog.api import UserError
 from compilebench_suites.huggingface import sources
-from compilebench_suites.huggingface.shrinking import parts
+from compilebench_suites.huggingface.shrinking import TOKEN_SETTINGS, parts
 from compilebench_suites.samples import images
 
 Batch = dict[str, Any]
@@ -29,6 +30,7 @@ class Batches:
         self._takes = set(inspect.signature(model.forward).parameters)
         self._tasks = {task for task, names in sources.tasks() if type(model).__name__ in names}
         self._generates = model.can_generate()
+        self._codebooks = _codebooks(model)
         positions = getattr(self._text, "max_position_embeddings", None) or 0
         self.length: int = min(length, positions) if positions > 0 else length
         self.modalities = [name for name in MODALITIES if name in self._takes]
@@ -43,7 +45,11 @@ class Batches:
         if "input_ids" in self.modalities:
             batch |= self._text_inputs(size)
         if "pixel_values" in self.modalities:
-            batch["pixel_values"] = self._pixels(size)
+            batch |= (
+                self._patches(size)
+                if "spatial_shapes" in self._takes
+                else {"pixel_values": self._pixels(size)}
+            )
         if "input_features" in self.modalities:
             batch["input_features"] = self._features(size)
         if "input_values" in self.modalities:
@@ -52,6 +58,8 @@ class Batches:
             length = min(self.length, self._setting("max_target_positions") or self.length)
             batch["decoder_input_ids"] = self.tokens(size, length)
         batch |= self._labels(batch, size) | {"return_loss": size > 1}
+        if self._codebooks:
+            batch |= self._codes(size)
         return {name: value for name, value in batch.items() if name in self._takes}
 
     def tokens(self, size: int, length: int) -> torch.Tensor:
@@ -59,7 +67,7 @@ class Batches:
         ordinary = torch.ones(self._text.vocab_size if hasattr(self._text, "vocab_size") else PAGE)
         for part in parts(self._config):
             for key, value in vars(part).items():
-                if key.endswith(("_token_id", "_token_index")) and isinstance(value, int | list):
+                if key.endswith(TOKEN_SETTINGS) and isinstance(value, int | list):
                     ordinary[[t for t in torch.tensor(value).flatten().tolist() if t < len(ordinary)]] = 0
         return ordinary.multinomial(size * length, replacement=True).view(size, length)
 
@@ -85,10 +93,26 @@ class Batches:
             name: value.unflatten(0, (size, -1)) if rows > size else value for name, value in batch.items()
         }
 
+    def _codes(self, size: int) -> Batch:
+        """Of compressed audio, with a row for each codebook of each sample."""
+        codes = self.tokens(size * self._codebooks, self.length)
+        labels = codes.unflatten(0, (size, -1)).roll(-1, 2).mT.contiguous()
+        return {"input_ids": codes, "labels": labels}
+
+    def _patches(self, size: int) -> Batch:
+        """For a model that takes images of any shape, already cut up."""
+        side, patch = math.isqrt(self.length), self._setting("patch_size")
+        pixels = images(size, self._setting("num_channels") or 3, side * patch, side * patch)
+        return {
+            "pixel_values": torch.nn.functional.unfold(pixels, patch, stride=patch).mT.contiguous(),
+            "pixel_attention_mask": torch.ones(size, side * side, dtype=torch.long),
+            "spatial_shapes": torch.full((size, 2), side),
+        }
+
     def _pixels(self, size: int) -> torch.Tensor:
         side = self._setting("image_size") or IMAGE_SIZE
         shape = (self._setting("num_channels") or 3, *((side, side) if isinstance(side, int) else side))
-        if frames := self._setting("num_frames"):
+        if "IMAGE_CLASSIFICATION" not in self._tasks and (frames := self._setting("num_frames")):
             return images(size * frames, *shape).view(size, frames, *shape)
         return images(size, *shape)
 
@@ -96,6 +120,8 @@ class Batches:
         """A spectrogram is a picture too."""
         if (bins := self._setting("num_mel_bins")) and (frames := self._setting("max_source_positions")):
             return images(size, 1, bins, 2 * frames)[:, 0]
+        if bins and (frames := self._setting("audio_length_per_tok")):
+            return images(size, 1, bins, frames * self.length)[:, 0]
         keys = "input_feat_per_channel", "feature_projection_input_dim", "num_mel_bins"
         return images(size, 1, self.length, next(filter(None, map(self._setting, keys)), 80))[:, 0]
 
@@ -111,6 +137,8 @@ class Batches:
     def _labels(self, batch: Batch, size: int) -> Batch:
         if self._generates and "decoder_input_ids" in batch:
             return {"labels": batch["decoder_input_ids"].roll(-1, 1)}
+        if "IMAGE_CLASSIFICATION" in self._tasks and "input_ids" in batch:
+            return {}  # it answers a prompt, so it has no classes
         classes = self._config.num_labels
         if self._tasks & {f"{kind}_CLASSIFICATION" for kind in ("SEQUENCE", "IMAGE", "AUDIO", "VIDEO")}:
             return {"labels": torch.randint(classes, (size,))} if classes > 1 else {}
@@ -137,3 +165,12 @@ class Batches:
 
     def _setting(self, key: str) -> Any:
         return next((value for part in parts(self._config) if (value := getattr(part, key, None))), None)
+
+
+def _codebooks(model: Any) -> int:
+    """Zero unless it has several tables of embeddings, one for each stream of tokens."""
+    try:
+        embeddings = model.get_input_embeddings()
+    except (NotImplementedError, AttributeError):
+        return 0
+    return len(embeddings) if isinstance(embeddings, torch.nn.ModuleList) else 0

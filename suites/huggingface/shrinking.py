@@ -11,14 +11,19 @@ from transformers import PreTrainedConfig
 from compilebench.catalog.api import UserError
 
 RANDOMNESS = re.compile(r"drop|jitter|mask_(time|feature)_prob")
-LAYER_COUNTS = re.compile(r"((num|n)_)?((hidden|encoder|decoder)_)?layers?|depth")
-HEAD_COUNTS = re.compile(r"(.*_)?heads?")
+LAYER_COUNTS = re.compile(r"((num|n)_)?((hidden|encoder|decoder)_)?layers?|depth|num_\w+_per_(stack|block)")
+HEAD_COUNTS = re.compile(r"(?!.*_d_head)(.*_)?heads?")  # a mamba_d_head is the size of one
 SHARED_HEAD_COUNTS = re.compile(r".*(key_value|kv)_heads?")
 WIDTHS = re.compile(r"(.*_)?(hidden_size|embedding_size|dim|d_model|n_embd|d_embed|width)")
-INNER_WIDTHS = re.compile(r".*(intermediate_size|ffn_dim|ffn_hidden_size).*|d_ff|dff|[dn]_inner|hidden_dim")
+INNER_WIDTHS = re.compile(
+    r".*(intermediate_size|ffn_dim|(ffn|attention)_hidden_size|d_ssm).*|d_ff|dff|[dn]_inner|hidden_dim"
+)
 EXPERT_COUNTS = re.compile(r"(moe_)?(num|n)_((local|routed)_)?experts")
 ACTIVE_EXPERTS = re.compile(r"num_experts_per_tok|moe_top_?k|moe_k")
+EXPERT_GROUPS = re.compile(r"n_group|topk_group")
 MOST_EXPERTS = 8
+ALIGNMENT = 16  # grouped matrix products refuse rows that are not aligned
+TOKEN_SETTINGS = ("_token_id", "_token_index")
 SPECIAL_TOKENS = 64  # ids beyond a cut vocabulary move to this many at its end
 
 
@@ -62,21 +67,46 @@ def shrink(config: PreTrainedConfig, limits: Limits) -> None:
     for part in parts(config):
         settings = vars(part)
         is_uniform = "depths" not in settings and "hidden_sizes" not in settings  # not a pyramid of stages
-        if limits.layers:
-            _cut_layers(settings, limits.layers, is_uniform)
+        overrides = _take_layer_overrides(part)
+        before = dict(settings)
+        kept = _cut_layers(settings, limits.layers, is_uniform) if limits.layers else None
         if limits.width and is_uniform:
             _narrow(part, limits.width)
         if limits.vocab:
             _cut_vocabulary(settings, limits.vocab)
         if limits.seq and is_uniform:
             _shorten(settings, limits.seq)
+        if overrides:
+            # A setting that was shrunk becomes the same in every layer.
+            shrunk = {key for key, value in before.items() if settings[key] != value}
+            part.per_layer_config = {
+                new: {key: value for key, value in overrides.get(old, {}).items() if key not in shrunk}
+                for new, old in enumerate(kept or range(part.num_hidden_layers))
+            }
+
+
+def _take_layer_overrides(config: Any) -> dict[int, dict[str, Any]]:
+    """While its layers differ, a config refuses to give the settings in which they do."""
+    if not getattr(config, "is_heterogeneous", False):
+        return {}
+    overrides = {int(layer): values for layer, values in config.to_dict()["per_layer_config"].items()}
+    config.per_layer_config = None
+    return overrides
 
 
 def _integers(settings: dict[str, Any], keys: re.Pattern[str]) -> dict[str, int]:
     return {key: value for key, value in settings.items() if type(value) is int and keys.fullmatch(key)}
 
 
-def _cut_layers(settings: dict[str, Any], most: int, is_uniform: bool) -> None:
+def _aliased_integers(config: Any, keys: re.Pattern[str]) -> dict[str, int]:
+    """Also those that the config stores under a name of its own."""
+    stored = [re.escape(name) for alias, name in config.attribute_map.items() if keys.fullmatch(alias)]
+    return _integers(vars(config), re.compile("|".join([keys.pattern, *stored])))
+
+
+def _cut_layers(settings: dict[str, Any], most: int, is_uniform: bool) -> list[int]:
+    """Returns the layers that are kept, if the config lists its layers."""
+    kept: list[int] = []
     if "depths" in settings:
         settings["depths"] = [min(depth, most) for depth in settings["depths"]]
     counts = {key: n for key, n in _integers(settings, LAYER_COUNTS).items() if n > most and is_uniform}
@@ -90,9 +120,15 @@ def _cut_layers(settings: dict[str, Any], most: int, is_uniform: bool) -> None:
         rows = list(zip(*(other for other in per_layer.values() if len(other) == len(values)), strict=True))
         kept = sorted(range(len(rows)), key=lambda index: rows.index(rows[index]) != index)[:most]
         settings[key] = [values[index] for index in sorted(kept)]
+    for key, ids in settings.items():
+        if kept and ids and key.endswith("_layer_ids"):
+            settings[key] = [new for new, old in enumerate(sorted(kept)) if old in ids]
     settings |= dict.fromkeys(counts, most)
     if counts and settings.get("first_k_dense_replace"):
         settings["first_k_dense_replace"] = most - 1
+    if counts and settings.get("num_kv_shared_layers"):  # the first layer of a kind has none to share with
+        settings["num_kv_shared_layers"] = 0
+    return sorted(kept)
 
 
 def _narrow(config: Any, most: int) -> None:
@@ -100,8 +136,8 @@ def _narrow(config: Any, most: int) -> None:
     settings = vars(config)
     if any(count > MOST_EXPERTS for count in _integers(settings, EXPERT_COUNTS).values()):
         settings |= dict.fromkeys(_integers(settings, EXPERT_COUNTS), MOST_EXPERTS)
-        settings |= dict.fromkeys(_integers(settings, ACTIVE_EXPERTS), 2)
-        settings |= dict.fromkeys(_integers(settings, re.compile("n_group|topk_group")), 1)
+        settings |= dict.fromkeys(_aliased_integers(config, ACTIVE_EXPERTS), 2)
+        settings |= dict.fromkeys(_aliased_integers(config, EXPERT_GROUPS), 1)
     width = getattr(config, "hidden_size", None)
     if not isinstance(width, int) or width <= most:
         return
@@ -113,9 +149,13 @@ def _narrow(config: Any, most: int) -> None:
         scaled = max(1, count * kept // heads)
         divisors = (size for size in range(scaled, 0, -1) if kept % size == 0)
         settings[key] = next(divisors) if SHARED_HEAD_COUNTS.fullmatch(key) else scaled
-    same = {key: width * kept // heads for key, size in _integers(settings, WIDTHS).items() if size == width}
+    narrowed = width * kept // heads
+    if width % heads:  # so the size of a head does not follow from the width
+        narrowed = math.ceil(narrowed / ALIGNMENT) * ALIGNMENT
+    same = {key: narrowed for key, size in _integers(settings, WIDTHS).items() if size == width}
     inner = _integers(settings, INNER_WIDTHS)
-    settings |= {key: math.ceil(size * kept / heads / 16) * 16 for key, size in inner.items()} | same
+    settings |= {key: math.ceil(size * kept / heads / ALIGNMENT) * ALIGNMENT for key, size in inner.items()}
+    settings |= same
 
 
 def _cut_vocabulary(settings: dict[str, Any], most: int) -> None:
@@ -127,12 +167,16 @@ def _cut_vocabulary(settings: dict[str, Any], most: int) -> None:
         )
 
     settings |= {key: min(n, most) for key, n in _integers(settings, re.compile(".*vocab_size.*")).items()}
-    settings |= {key: moved(value) for key, value in settings.items() if key.endswith("_token_id")}
+    settings |= {key: moved(value) for key, value in settings.items() if key.endswith(TOKEN_SETTINGS)}
 
 
 def _shorten(settings: dict[str, Any], most: int) -> None:
-    """For the models whose config fixes the length: frames of audio, and patches of an image."""
+    """For the models whose config fixes the length: frames of audio, a Perceiver's output, and patches."""
     if "max_source_positions" in settings and "num_mel_bins" in settings:
         settings["max_source_positions"] = min(settings["max_source_positions"], most)
+    if "num_latents" in settings and "max_position_embeddings" in settings:
+        settings["max_position_embeddings"] = min(settings["max_position_embeddings"], most)
+    if "output_stride" in settings:  # its patches are cut from a feature map, which would vanish
+        return
     if type(settings.get("image_size")) is int and type(settings.get("patch_size")) is int:
         settings["image_size"] = min(settings["image_size"], settings["patch_size"] * math.isqrt(most))

@@ -14,6 +14,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.models.auto import modeling_auto
 
 from compilebench.catalog.api import UserError, unknown
+from compilebench_suites.huggingface import defaults
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
@@ -54,7 +55,9 @@ def resolve(name: str, args: dict[str, Any], may_download: bool) -> Source:
         raise unknown("transformers class", name, dir(transformers))
     assert architecture.config_class
     with offline():
-        return Source(architecture, architecture.config_class(**args.get("config", {})), args.get("hub"))
+        config = architecture.config_class(**args.get("config", {}))
+    defaults.complete(config)
+    return Source(architecture, config, args.get("hub"))
 
 
 def offline() -> contextlib.AbstractContextManager[object]:

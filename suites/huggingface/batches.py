@@ -137,8 +137,6 @@ class Batches:
     def _labels(self, batch: Batch, size: int) -> Batch:
         if self._generates and "decoder_input_ids" in batch:
             return {"labels": batch["decoder_input_ids"].roll(-1, 1)}
-        if "IMAGE_CLASSIFICATION" in self._tasks and "input_ids" in batch:
-            return {}  # it answers a prompt, so it has no classes
         classes = self._config.num_labels
         if self._tasks & {f"{kind}_CLASSIFICATION" for kind in ("SEQUENCE", "IMAGE", "AUDIO", "VIDEO")}:
             return {"labels": torch.randint(classes, (size,))} if classes > 1 else {}

@@ -23,7 +23,7 @@ def _usual(settings: dict[str, Any]) -> dict[str, Any]:
         usual |= {"head_dim": width // heads, "num_key_value_heads": heads}
     if settings.get("moe_intermediate_size"):
         usual |= {"n_routed_experts": MOST_EXPERTS, "n_shared_experts": 1, "num_experts_per_tok": 2}
-    if (layers := settings.get("num_hidden_layers")) and not settings.get("sliding_window"):
+    if isinstance(layers := settings.get("num_hidden_layers"), int) and not settings.get("sliding_window"):
         usual["layer_types"] = ["full_attention"] * layers
     if languages := settings.get("languages"):
         usual["default_language"] = languages[0]

@@ -23,6 +23,7 @@ ACTIVE_EXPERTS = re.compile(r"num_experts_per_tok|moe_top_?k|moe_k")
 EXPERT_GROUPS = re.compile(r"n_group|topk_group")
 MOST_EXPERTS = 8
 ALIGNMENT = 16  # grouped matrix products refuse rows that are not aligned
+USUAL_STRIDE = 32
 TOKEN_SETTINGS = ("_token_id", "_token_index")
 SPECIAL_TOKENS = 64  # ids beyond a cut vocabulary move to this many at its end
 
@@ -107,8 +108,10 @@ def _aliased_integers(config: Any, keys: re.Pattern[str]) -> dict[str, int]:
 def _cut_layers(settings: dict[str, Any], most: int, is_uniform: bool) -> list[int]:
     """Returns the layers that are kept, if the config lists its layers."""
     kept: list[int] = []
-    if "depths" in settings:
-        settings["depths"] = [min(depth, most) for depth in settings["depths"]]
+    for key in settings.keys() & {"depths", "num_block_repeats"}:
+        settings[key] = [min(depth, most) for depth in settings[key]]
+    if "depth_coefficient" in settings:  # which multiplies the depth of each stage
+        settings["depth_coefficient"] = min(settings["depth_coefficient"], 1.0)
     counts = {key: n for key, n in _integers(settings, LAYER_COUNTS).items() if n > most and is_uniform}
     per_layer = {
         key: value
@@ -121,7 +124,7 @@ def _cut_layers(settings: dict[str, Any], most: int, is_uniform: bool) -> list[i
         kept = sorted(range(len(rows)), key=lambda index: rows.index(rows[index]) != index)[:most]
         settings[key] = [values[index] for index in sorted(kept)]
     for key, ids in settings.items():
-        if kept and ids and key.endswith("_layer_ids"):
+        if key.endswith("_layer_ids") and ids and kept:
             settings[key] = [new for new, old in enumerate(sorted(kept)) if old in ids]
     settings |= dict.fromkeys(counts, most)
     if counts and settings.get("first_k_dense_replace"):
@@ -176,7 +179,8 @@ def _shorten(settings: dict[str, Any], most: int) -> None:
         settings["max_source_positions"] = min(settings["max_source_positions"], most)
     if "num_latents" in settings and "max_position_embeddings" in settings:
         settings["max_position_embeddings"] = min(settings["max_position_embeddings"], most)
-    if "output_stride" in settings:  # its patches are cut from a feature map, which would vanish
-        return
-    if type(settings.get("image_size")) is int and type(settings.get("patch_size")) is int:
-        settings["image_size"] = min(settings["image_size"], settings["patch_size"] * math.isqrt(most))
+    # A convolutional network has one position for each point of its last feature map.
+    is_convolutional = "output_stride" in settings or "depth_coefficient" in settings
+    stride = settings.get("output_stride", USUAL_STRIDE) if is_convolutional else settings.get("patch_size")
+    if type(settings.get("image_size")) is int and type(stride) is int:
+        settings["image_size"] = min(settings["image_size"], stride * math.isqrt(most))

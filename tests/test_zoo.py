@@ -82,6 +82,7 @@ def test_a_narrowed_mamba_layer_has_heads_that_fill_its_width():
         "Zamba2ForCausalLM",  # a list of layers by number
         "MobileViTV2ForImageClassification",  # patches of a feature map
         "EfficientNetForImageClassification",  # a multiplier for depth
+        "PerceiverForImageClassificationFourier",  # no width for its queries
         "PerceiverForMaskedLM",  # an output of fixed length
         "PerceiverForImageClassificationLearned",  # a config that describes video too
         "MusicgenForCausalLM",  # codebooks

@@ -32,7 +32,7 @@ def kinds() -> dict[str, str]:
     chosen: dict[str, str] = {}
     for task, kind in TASK_KINDS.items():
         chosen = {name: kind for names in tables[task].values() for name in names} | chosen
-    classes = defaultdict(list)
+    classes: dict[str, list[str]] = defaultdict(list)
     for task in sorted(tables):  # the models without a head come first
         for model_type, names in tables[task].items():
             classes[model_type] += names

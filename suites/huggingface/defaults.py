@@ -25,6 +25,8 @@ def _usual(settings: dict[str, Any]) -> dict[str, Any]:
         usual |= {"n_routed_experts": MOST_EXPERTS, "n_shared_experts": 1, "num_experts_per_tok": 2}
     if isinstance(layers := settings.get("num_hidden_layers"), int) and not settings.get("sliding_window"):
         usual["layer_types"] = ["full_attention"] * layers
+    if latent_width := settings.get("d_latents"):  # or it is the input's width, which heads may not divide
+        usual["qk_channels"] = latent_width
     if languages := settings.get("languages"):
         usual["default_language"] = languages[0]
     return usual

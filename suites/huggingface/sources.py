@@ -14,6 +14,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.models.auto import modeling_auto
 
 from compilebench.catalog.api import UserError, unknown
+from compilebench_suites.huggingface import defaults
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
@@ -27,12 +28,17 @@ class Source:
     is_local: bool = False
 
 
-def tasks() -> Iterator[tuple[str, set[str]]]:
-    """Each task that transformers has a table for, such as MASKED_LM, with the names of its classes."""
+def tables() -> Iterator[tuple[str, dict[str, list[str]]]]:
+    """Each task that transformers has a table for, such as MASKED_LM, with each model type's classes."""
     for name, table in vars(modeling_auto).items():
         if found := re.fullmatch(r"MODEL_(?:FOR_)?(.*?)_?MAPPING_NAMES", name):
-            groups = ([value] if isinstance(value, str) else value for value in table.values())
-            yield found[1], {architecture for group in groups for architecture in group}
+            yield found[1], {key: [row] if isinstance(row, str) else [*row] for key, row in table.items()}
+
+
+def tasks() -> Iterator[tuple[str, set[str]]]:
+    """Each task with the names of its classes."""
+    for task, table in tables():
+        yield task, {architecture for group in table.values() for architecture in group}
 
 
 def knows(name: str) -> bool:
@@ -49,7 +55,9 @@ def resolve(name: str, args: dict[str, Any], may_download: bool) -> Source:
         raise unknown("transformers class", name, dir(transformers))
     assert architecture.config_class
     with offline():
-        return Source(architecture, architecture.config_class(**args.get("config", {})), args.get("hub"))
+        config = architecture.config_class(**args.get("config", {}))
+    defaults.complete(config)
+    return Source(architecture, config, args.get("hub"))
 
 
 def offline() -> contextlib.AbstractContextManager[object]:

@@ -252,7 +252,9 @@ def _needs_jitter(number: int, evidence: Evidence, verdict: Verdict) -> bool:
 def _jitter(number: int, evidence: Evidence, of_results: bool = False) -> Evidence:
     runner, traces = evidence.runner, []
     for sign in (1, -1):
-        jitter = JitterOptions(runner.case.seed + number, sign, evidence.reference == EAGER, of_results=of_results)
+        jitter = JitterOptions(
+            runner.case.seed + number, sign, evidence.reference == EAGER, of_results=of_results
+        )
         record = partial(runner.record, evidence.eager, RunOptions(jitter=jitter))
         try:
             traces.append(evidence.once(f"jitter {jitter.seed} {sign} {evidence.reference}", record))

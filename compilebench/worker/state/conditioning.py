@@ -60,8 +60,10 @@ def condition_modules(
         norm.running_var.copy_(0.75 * variance + 0.25 * variance.mean())
 
     @torch.no_grad()
-    def scale_to_unit_output(layer: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> Any:
+    def scale_to_unit_output(layer: Any, inputs: tuple[Any, ...], output: object) -> Any:
         hooks.pop(layer).remove()
+        if not isinstance(output, torch.Tensor):  # a subclass, such as a router that also returns its choices
+            return output
         trailing = 0 if isinstance(layer, nn.Linear) else layer.weight.dim() - 2
         bias = 0 if layer.bias is None else layer.bias.view(-1, *[1] * trailing)
         size = (output - bias).square().mean().sqrt() / (sizes or {}).get(layer, 1)

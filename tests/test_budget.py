@@ -78,3 +78,10 @@ def test_the_main_suites_list_the_operators_of_their_own_models(name):
     listed = listed_operators(suite)
     assert listed.keys() <= suite.catalog.models.keys()
     assert len(listed) > 0.8 * len(suite.catalog.models)
+
+
+def test_a_failure_that_time_left_unconfirmed_is_still_reported():
+    budget = Budget(10, 0, [Planned(case("m"), Entry(), 5, 0)], {}, lambda: 0)
+    budget.next()
+    budget.attempted(result("m", "fail_accuracy"))
+    assert [each.status for each in budget.left_out()] == ["fail_accuracy"]

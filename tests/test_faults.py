@@ -14,10 +14,15 @@ from compilebench.records.target import Target
 
 REAL = sorted((Path(__file__).parent / "faults" / "real").glob("*.py"))
 DYNAMOS_OWN = {"frozen_shuffle", "lost_python_log", "rounded_batch_size"}
+EAGER_REFUSES = {"index_add_broadcast"}  # its last call, so it is right that both sides raise
 BOTH_MODES = pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
 MODELS = pytest.mark.parametrize(
     "build", [small.cnn, pytest.param(bert.build, marks=pytest.mark.slow)], ids=["cnn", "bert"]
 )
+
+
+def when_right(path):
+    return "eager_fail_to_run" if path.stem in EAGER_REFUSES else "pass"
 
 
 def check_real(path, backend):
@@ -28,7 +33,7 @@ def check_real(path, backend):
 
 @pytest.mark.parametrize("path", REAL, ids=lambda path: path.stem)
 def test_real_miscompilations_are_caught_until_they_are_fixed(path):
-    expected = "fail_accuracy" if has_bug(path) else "pass"
+    expected = "fail_accuracy" if has_bug(path) else when_right(path)
     assert check_real(path, "inductor").status == expected
 
 
@@ -36,7 +41,7 @@ def test_real_miscompilations_are_caught_until_they_are_fixed(path):
     "path", [path for path in REAL if path.stem not in DYNAMOS_OWN], ids=lambda path: path.stem
 )
 def test_the_same_models_pass_when_run_faithfully(path):
-    assert check_real(path, planted.faithful)
+    assert check_real(path, planted.faithful).status == when_right(path)
 
 
 @MODELS

@@ -43,7 +43,9 @@ def test_each_kind_of_output_gets_a_verdict(check, name):
     assert check(name).status == "pass"
 
 
-@pytest.mark.parametrize("name", ["isnan", "ones_like", "round.decimals_neg_3"])
+@pytest.mark.parametrize(
+    "name", ["isnan", "ones_like", "round.decimals_neg_3", "roll", "linalg.vecdot", "svd"]
+)
 def test_zeros_do_not_pass_for_an_operator_that_ordinary_samples_do_not_move(check, name):
     assert (
         check(name, lambda gm, _: lambda *args: [*map(torch.zeros_like, gm(*args))]).status == "fail_accuracy"
@@ -56,6 +58,12 @@ def test_zeros_do_not_pass_for_an_operator_that_ordinary_samples_do_not_move(che
 def test_a_wrong_operator_fails_in_each_configuration(check, axes):
     assert check("nn.functional.gelu", **axes).status == "pass"
     assert check("nn.functional.gelu", vendor.bad_gelu, **axes).status == "fail_accuracy"
+
+
+def test_true_does_not_pass_for_any(check):
+    assert (
+        check("any", lambda gm, _: lambda *args: [*map(torch.ones_like, gm(*args))]).status == "fail_accuracy"
+    )
 
 
 def test_an_error_input_must_raise(check):

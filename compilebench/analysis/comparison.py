@@ -71,7 +71,9 @@ def _counterpart(row: Row, old: RunTable, new: RunTable) -> Row:
     """The row as the new run would have named it. That differs if each run has one configuration."""
     if not (row.case and old.manifest and new.manifest and new.manifest.cases):
         return row
-    if any(len(values) > 1 for side in (old.manifest, new.manifest) for values in side.options.axes.values()):
+    if old.manifest.options.varied_axes or new.manifest.options.varied_axes:
+        return row
+    if row.key in new.rows:  # cases of one configuration may still differ in dtype, as operators do
         return row
     case = new.manifest.cases[0].model_copy(update=row.case.model_dump(include={"suite", "name", "variant"}))
     return row._replace(key=case.id, case=case)

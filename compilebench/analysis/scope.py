@@ -1,6 +1,6 @@
 """Tells a case that a run left out on purpose from one that it lost."""
 
-from compilebench.catalog.suites import EVERY_SUITE
+from compilebench.catalog.suites import EVERY_SUITE, find_suites, suite_names
 from compilebench.records.case import USER_SUITE, split_id, split_variant
 from compilebench.records.result import Skip
 from compilebench.runs.rows import Row
@@ -21,6 +21,9 @@ class Scope:
         cases = (*manifest.cases, *manifest.elsewhere) if manifest else ()
         self._planned = {("" if by_name else case.suite.casefold(), case.name.casefold()) for case in cases}
         self._suites = {case.suite.casefold() for case in cases} | run.named_suites
+        self._beyond_all = {USER_SUITE}
+        if EVERY_SUITE in self._suites:
+            self._beyond_all |= set(suite_names()) - {suite.name for suite in find_suites([EVERY_SUITE])}
         self._elsewhere = {case.id.casefold() for case in manifest.elsewhere} if manifest else set()
         self._variants = {case.variant for case in cases}
         distinct = {case.configuration: case for case in cases}
@@ -41,7 +44,11 @@ class Scope:
             return ""
         options = self._manifest.options
         suite, name, variant = map(str.casefold, self._model(wanted))
-        if suite and suite not in self._suites and (EVERY_SUITE not in self._suites or suite == USER_SUITE):
+        if (
+            suite
+            and suite not in self._suites
+            and (EVERY_SUITE not in self._suites or suite in self._beyond_all)
+        ):
             return NOT_SELECTED
         if not name:
             return OTHER_CONFIGURATION

@@ -42,3 +42,7 @@ def print_plan(request: Request, progress: SweepProgress, baseline: Run | None) 
         f"{len(costs)} to run and {len(planned) - len(costs)} skipped: about {total}, {slots} at a time."
         f" The estimate is from {source}."
     )
+    if settings.budget:
+        progress.say(
+            f"--budget will choose among them, to end in {timedelta(seconds=round(settings.budget))}."
+        )

@@ -120,7 +120,7 @@ def _manifest(runs: Sequence[Run]) -> Manifest:
         {
             "environment": model.manifest.environment,
             "started": min(run.manifest.started for run in runs),
-            "options": _joined([run.manifest.options for run in runs]),
+            "options": _joined([run.manifest for run in runs]),
             "sources": {name: digest for run in runs for name, digest in run.manifest.sources.items()},
             "unlisted": tuple({name: None for run in runs for name in run.manifest.unlisted}),
             "cases": tuple(sorted(cases, key=lambda case: case.id)),
@@ -152,8 +152,13 @@ def _require_every_shard(runs: Sequence[Run]) -> None:
         raise UserError(f"cannot merge: {'; '.join(problems[:10])}.")
 
 
-def _joined(every: list[Options]) -> Options:
+def _joined(manifests: list[Manifest]) -> Options:
     """Options under which each run's cases were asked for."""
+    every = [manifest.options for manifest in manifests]
+    # --fast and --zoo mean nothing to a run whose cases have no size, such as one of operators.
+    sized = [
+        each.options.selection for each in manifests if any(c.batch_size or c.variant for c in each.cases)
+    ]
     selections = [options.selection for options in every]
     if selections[0].shard:
         return every[0].model_copy(update={"selection": selections[0].model_copy(update={"shard": None})})
@@ -168,8 +173,8 @@ def _joined(every: list[Options]) -> Options:
         else (),
         exclude=tuple(sorted(set.intersection(*(set(each.exclude) for each in selections)))),
         batch_sizes={name: size for each in selections for name, size in each.batch_sizes.items()},
-        fast=all(each.fast for each in selections),
-        zoo=any(each.zoo for each in selections),
+        fast=all(each.fast for each in sized or selections),
+        zoo=all(each.zoo for each in sized or selections),
         source_dir=selections[0].source_dir,
     )
     axes: dict[str, list[Any]] = {}

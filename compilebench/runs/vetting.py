@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from compilebench.errors import UserError
-from compilebench.records.case import AMP, Case, axes
+from compilebench.records.case import AMP, EVERY_DTYPE, Case, axes
 from compilebench.runs.folder import MANIFEST, Run
 
 
@@ -37,7 +37,7 @@ def require_valid_options(run: Run) -> None:
             if name not in declared or not values:
                 raise ValueError(name)
             for value in values:
-                if (name, value) != ("dtype", AMP):
+                if name != "dtype" or value not in (AMP, EVERY_DTYPE):
                     shlex.split(
                         Case.model_validate({"suite": "", "name": "", name: value}, strict=True).config
                     )

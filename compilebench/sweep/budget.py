@@ -30,6 +30,7 @@ class Budget:
         self._running: dict[str, tuple[Planned, float]] = {}
         self._keys = {key: _keys(item, known.get(key, ())) for key, item in self._waiting.items()}
         self._covered: set[tuple[object, ...]] = set()
+        self._unconfirmed: dict[str, Result] = {}
         self._count, self._done = len(self._waiting), 0
         self._expected_s = self._taken_s = FIRST_GUESS_S
 
@@ -52,6 +53,14 @@ class Budget:
             self._running[best.case.id] = self._waiting.pop(best.case.id), self._clock()
         return best
 
+    def attempted(self, result: Result) -> None:
+        """The case will run again. If time runs out first, its failure must not be lost."""
+        if result.status.is_failure:
+            notes = (*result.notes, "the budget ran out before a second attempt could confirm this")
+            self._unconfirmed[result.case.id] = result.model_copy(
+                update={"notes": notes, "attempts": (result.status,)}
+            )
+
     def ended(self, result: Result) -> None:
         item, began = self._running.pop(key := result.case.id)
         self._done += 1
@@ -62,8 +71,11 @@ class Budget:
             self._taken_s += self._clock() - began
 
     def left_out(self) -> Iterator[Result]:
-        for item, _ in self._running.values():
-            yield Result.skipped(item.case, Skip.OVER_BUDGET, "it was still running when the time ran out")
+        for key, (item, _) in self._running.items():
+            stopped = Result.skipped(
+                item.case, Skip.OVER_BUDGET, "it was still running when the time ran out"
+            )
+            yield self._unconfirmed.get(key, stopped)
         for item in self._waiting.values():
             yield Result.skipped(item.case, Skip.OVER_BUDGET, "other cases add more operators for their time")
 
@@ -76,8 +88,8 @@ class Budget:
         )
         if unknown := sum(not self._keys[key] for key in self._waiting):
             yield f"The operators of {unknown} cases are not known until they have been run."
-        if self._running:
-            yield f"These were stopped, and have no verdict: {', '.join(self._running)}"
+        if stopped := [key for key in self._running if key not in self._unconfirmed]:
+            yield f"These were stopped, and have no verdict: {', '.join(stopped)}"
 
 
 def _keys(item: Planned, operators: Iterable[str]) -> set[tuple[object, ...]]:

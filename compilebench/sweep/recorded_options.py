@@ -29,7 +29,7 @@ def since(run: Run, given: Options, directory: str | None) -> tuple[Options, str
     _require_only_settings("--since", given)
     if not (run.path / COVERAGE).exists():
         raise UserError(f"{run.path} does not say what its cases executed. Make a run with --coverage.")
-    settings = {"cache": "keep", **given.settings.model_dump(exclude_unset=True)}
+    settings = {"cache": "keep", "budget": None, **given.settings.model_dump(exclude_unset=True)}
     return run.manifest.options.with_settings(**settings), _directory(run, directory)
 
 
@@ -44,7 +44,7 @@ def to_repeat(run: Run, case_ids: list[str], given: Options, directory: str | No
             f"set these variables as they were for {run.path}, or a pass would prove nothing:\n"
             f"{indented(changes(then, now))}\nTo go on as they are, pass --directory."
         )
-    settings = given.settings.model_dump(exclude_unset=True)
+    settings = {"budget": None, **given.settings.model_dump(exclude_unset=True)}
     return run.manifest.options.narrowed(case_ids).with_settings(**settings), chosen
 
 

@@ -71,6 +71,8 @@ class Supervisor:
                 while self._has_work():
                     for slot in self._session.step(self.scheduler):
                         if (result := self._conclude(slot.worker)) is None:
+                            if self._budget:
+                                self._budget.attempted(slot.worker.result)
                             self.scheduler.submit(slot.item, slot.demand, first=True)
                         else:
                             if self._budget:

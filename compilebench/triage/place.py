@@ -33,7 +33,8 @@ def find_submodule(search: Search, diagnosis: Diagnosis) -> None:
 
 
 def shrink_batch(search: Search, diagnosis: Diagnosis) -> None:
-    whole = search.trail[0].result
+    if (whole := search.trail[0].result).is_operator:
+        return
     size = whole.batch_size or whole.case.batch_size  # which a crash does not report
     smaller = (less for less in SMALL_BATCHES if not size or less < size)
     if search.narrow(search.smallest.configured(batch_size=less) for less in smaller):
@@ -59,7 +60,7 @@ def find_operator(search: Search, diagnosis: Diagnosis) -> None:
     alone = search.trail[-1]
     if alone.trial.probe.operators != (stop - 1, stop):
         alone = search.prober.one(graph.cut(operators=(stop - 1, stop)))
-    if names := suspects(alone.result):
+    if names := suspects(alone.result):  # it may be right alone, but it is the one whose result goes wrong
         diagnosis.note(ATEN, " ".join(sorted(names)))
 
 

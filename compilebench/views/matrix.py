@@ -17,7 +17,7 @@ MOST_AXES_NAMED = 3  # where more are varied, those that have their default valu
 
 def varied_axes(run: Run) -> list[str]:
     options, cases = run.manifest.options, run.manifest.cases
-    names = [name for name, values in options.axes.items() if len(values) > 1]
+    names = [name for name in options.axes if name in options.varied_axes]
     if options.selection.tune:
         tuned = (name for name in CHOICES if name not in names)
         names += [name for name in tuned if any(getattr(c, name) != getattr(cases[0], name) for c in cases)]

@@ -116,7 +116,7 @@ def run_case(
                 result.work = evidence.once("work", partial(tally.work, runner))
             except CallError as error:
                 result.note(f"no FLOP count, because under torch's counter eager raised {error}")
-        if options.operators:
+        if options.operators and not case.ddp:  # where a step of one rank alone could wait for the others
             result.operators = evidence.once("operators", partial(operators.of_eager, runner))
 
         compilation = Compilation.of(case, backend, context.clock, context.broken, bool(eager.own_backends))
@@ -180,7 +180,7 @@ def run_case(
                 return result.judged(again, evidence, "call 1 repeated at the end")
             result.error_ratio = None if has_tf32 else again.error_ratio
 
-        if result.operators and not case.ddp:
+        if result.operators:
             result.offloaded = operators.offloaded(runner, result.operators, compilation)
 
         with internals.eager_random_numbers() if has_own_draws else contextlib.nullcontext():

@@ -1,18 +1,16 @@
 """Makes one model of several samples of an operator, so that they share a graph and a build."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from compilebench.catalog.api import Call, Case, Entry, Skip, SkipError, Workload, tensor_dtypes
 from compilebench_suites.network import refuse_pretrained
-from compilebench_suites.opinfo import samples, table
-from compilebench_suites.opinfo.samples import Arguments, Sample
+from compilebench_suites.opinfo import choosing, samples, table
+from compilebench_suites.opinfo.samples import Arguments
 
 
 def zoo() -> dict[str, Entry]:
@@ -36,15 +34,19 @@ def load(case: Case, entry: Entry) -> Workload:
         raise SkipError(
             f"torch's table does not list it for {name} {case.mode} on {case.device}", Skip.NOT_APPLICABLE
         )
+    if operator.has_nondeterministic_output and operator.supports_autograd:  # so it does compute something
+        raise SkipError(
+            "a part of its result is undefined, and torch does not say which", Skip.NOT_APPLICABLE
+        )
     function = _initialised(operator.op) if operator.has_nondeterministic_output else operator.op
-    candidates = samples.candidates(operator, case.device, getattr(torch, name), case.training, case.seed)
-    usable = (sample for sample in candidates if _runs(function, sample, case.training))
-    if not (chosen := list(islice(usable, samples.CHOSEN))):
+    dtype = getattr(torch, name)
+    candidates = samples.candidates(operator, case.device, dtype, case.training, case.seed, choosing.CHOSEN)
+    chosen, is_constant = choosing.choose(function, candidates, case.training)
+    if not chosen:
         lacks = "has a gradient" if case.training else "runs eagerly"
         raise SkipError(f"none of its samples {lacks}", Skip.NOT_APPLICABLE)
     model = _on_each(function, [sample.differentiable for sample in chosen])
     calls = [Call(draws, {}) for draws in zip(*(sample.draws for sample in chosen), strict=True)]
-    calls, is_constant = _told_apart(model, calls)
     workload = Workload(model, tuple(calls), varied=True, is_as_called=True, is_operator=True)
     notes = (
         "its values are not defined, so only its form was compared",
@@ -76,36 +78,3 @@ def _on_each(function: Callable[..., Any], picks: list[Callable[[Any], Any] | No
 def _initialised(function: Callable[..., Any]) -> Callable[..., Any]:
     """For torch.empty and its kind."""
     return lambda *args, **kwargs: tree_map_only(torch.Tensor, torch.ones_like, function(*args, **kwargs))
-
-
-def _runs(function: Callable[..., Any], sample: Sample, training: bool) -> bool:
-    with contextlib.suppress(Exception):
-        results = [_on_each(function, [sample.differentiable])(samples.copied(each)) for each in sample.draws]
-        return not training or any(getattr(leaf, "requires_grad", False) for leaf in tree_leaves(results))
-    return False
-
-
-def _told_apart(model: Callable[..., Any], calls: list[Call]) -> tuple[list[Call], bool]:
-    """Calls with different results, if there are any, and whether the operator's result is a constant."""
-
-    def result(call: Call) -> Any:
-        torch.manual_seed(0)
-        return model(*map(samples.copied, call.args))
-
-    def differs(call: Call) -> bool:
-        ours = result(call)
-        try:
-            torch.testing.assert_close(ours, first, equal_nan=True)
-        except AssertionError:
-            return True
-        return False
-
-    first = result(calls[0])
-    with contextlib.suppress(Exception):  # its outputs cannot be compared, or it refuses special values
-        if any(map(differs, calls[1:])):
-            return calls, False
-        for values in samples.SPECIAL_VALUES:
-            special = Call(tuple(samples.with_special_values(each, values) for each in calls[-1].args), {})
-            if differs(special):
-                return [*calls[:-1], special], False
-    return calls, True

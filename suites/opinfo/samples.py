@@ -1,4 +1,4 @@
-"""Chooses among an operator's sample inputs, and draws the chosen ones on different data."""
+"""An operator's sample inputs, each drawn several times on different data."""
 
 import contextlib
 import random
@@ -10,10 +10,8 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
-CHOSEN = 4
 MOST_LISTED = 300  # of an operator's samples, since a few have thousands
 DRAWS = 3
-SPECIAL_VALUES = ((12345.0, -12345.0, 0.0), (torch.nan, torch.inf, -torch.inf))
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -27,37 +25,23 @@ def arguments(sample: Any) -> Arguments:
     return (sample.input, *sample.args), dict(sample.kwargs)
 
 
-def copied(given: Arguments) -> Arguments:
-    found: Arguments = tree_map_only(torch.Tensor, torch.clone, given)
+def changed(given: Arguments, change: Callable[[torch.Tensor], torch.Tensor]) -> Arguments:
+    found: Arguments = tree_map_only(torch.Tensor, change, given)
     return found
 
 
-def candidates(operator: Any, device: str, dtype: torch.dtype, training: bool, seed: int) -> Iterator[Sample]:
-    """All of them. The first `CHOSEN` are spread evenly over torch's list, from a place that `seed` sets."""
+def candidates(
+    operator: Any, device: str, dtype: torch.dtype, training: bool, seed: int, count: int
+) -> Iterator[Sample]:
+    """The first `count` are spread evenly over torch's list, from a place that `seed` sets."""
     first = _listed(operator, device, dtype, training, seed, 0)
-    spread = [(step * len(first) // CHOSEN + seed) % len(first) for step in range(CHOSEN * bool(first))]
+    spread = [(step * len(first) // count + seed) % len(first) for step in range(count * bool(first))]
     later = [_listed(operator, device, dtype, training, seed, draw) for draw in range(1, DRAWS)]
-    for place in dict.fromkeys([*spread, *range(len(first))]):
+    for place in dict.fromkeys([*spread, *random.Random(seed).sample(range(len(first)), len(first))]):
         own = arguments(first[place])
         others = (arguments(listed[place]) if place < len(listed) else own for listed in later)
         draws = (own, *(other if _form(other) == _form(own) else own for other in others))
         yield Sample(draws, first[place].output_process_fn_grad if training else None)
-
-
-def with_special_values(given: Arguments, special: tuple[float, ...]) -> Arguments:
-    """For an operator such as isnan, to which all ordinary numbers are alike."""
-
-    def changed(tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.layout != torch.strided:
-            return tensor
-        values = tensor.detach().flatten().clone()
-        specials = special if tensor.is_floating_point() or tensor.is_complex() else (0,)
-        for place, value in zip(range(0, len(values), 2), specials, strict=False):
-            values[place] = value
-        return torch.empty_like(tensor).copy_(values.view(tensor.shape)).requires_grad_(tensor.requires_grad)
-
-    found: Arguments = tree_map_only(torch.Tensor, changed, given)
-    return found
 
 
 def refusals(operator: Any, device: str) -> list[Arguments]:

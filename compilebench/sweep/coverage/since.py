@@ -18,6 +18,7 @@ from compilebench.sweep.request import Request
 from compilebench.text import indented
 
 MOST_LISTED = 20
+NEVER_TRIED = (Skip.UNFINISHED, Skip.NOT_AFFECTED, Skip.OVER_BUDGET)  # so that the next run may run them
 
 
 def skipping_unaffected(planned: list[Planned], tracker: Tracker) -> list[Planned]:
@@ -37,7 +38,7 @@ def run_without_torch(out: Path, request: Request, earlier: Run, tracker: Tracke
     for result in earlier.results:
         if status := tracker.unaffected.get(result.case.id):
             results.append(Result.skipped(result.case, Skip.NOT_AFFECTED, _why(status)))
-        elif result.skip not in (None, Skip.UNFINISHED, Skip.NOT_AFFECTED) and not result.attempts:
+        elif result.skip not in (None, *NEVER_TRIED) and not result.attempts:
             results.append(result)
         else:
             return None

@@ -1,12 +1,15 @@
 """`--edge-cases`: the first call again, with a batch or with values at the edge of what is possible."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
+from typing import Any
 
 import torch
 
+from compilebench.worker.check.arithmetic import Arithmetic
 from compilebench.worker.check.finding import FaultError
 from compilebench.worker.check.judge import Verdict
 from compilebench.worker.check.later_runs import on_either_draws, record_compiled
@@ -18,6 +21,8 @@ from compilebench.worker.state.walk import tensors_in
 from compilebench.worker.state.workload import Call, Workload
 
 MARGIN = 16  # between an edge and the dtype's own limit, so that a few values can be added up
+CASTS = ("_to_copy", "copy_")
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def _scaled_to(limit: Callable[[torch.finfo], float], values: torch.Tensor) -> torch.Tensor:
@@ -86,9 +91,32 @@ def check_edges(first: Evidence, compilation: Compilation) -> Iterator[tuple[str
             _, verdict = check(evidence, record_compiled(runner, evidence.eager, compilation))
         except CallError as error:
             raise EdgeError(edge, error.cause) from error.cause
+        if verdict.wrong and edge in VALUES and _casts_out_of_range(runner):
+            yield edge, "it converts a number to an integer type that cannot hold it, which is undefined"
+            continue
         if (verdict := on_either_draws(verdict, runner, judged)).wrong:
             raise FaultError.of(verdict, "edge cases", f"with {edge}", edge=edge)
         yield edge, ""
+
+
+class _CastWatch(Arithmetic):
+    has_seen_one = False
+
+    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        source = args[name == "copy_"] if name in CASTS else None
+        if torch.is_tensor(source) and source.is_floating_point() and result.dtype in INTEGERS:
+            limits = torch.iinfo(result.dtype)
+            wide = source.cpu().to_dense().double()
+            self.has_seen_one |= not ((wide > limits.min - 1.0) & (wide < limits.max + 1.0)).all()
+        return result
+
+
+def _casts_out_of_range(runner: Runner) -> bool:
+    watch = _CastWatch()  # type: ignore[no-untyped-call]
+    with contextlib.suppress(CallError):
+        runner.step_under(watch)
+    return watch.has_seen_one
 
 
 def _overflows(evidence: Evidence) -> bool:

@@ -42,7 +42,6 @@ from compilebench.worker.state.walk import tensors_in
 from compilebench.worker.state.workload import Call, Workload
 
 LARGE_WEIGHTS = 2e8  # bytes with gradients, beyond which the heap is trimmed around a reference or jitter
-CALL_SEEDS = 1000  # between those of two calls, so that they meet no other run's
 
 Context = Callable[[], AbstractContextManager[Any]]
 
@@ -203,8 +202,6 @@ class Runner:
                 devices.seed_everything(self.case.seed + options.reseeding)
             rng = devices.rng_state()
             for index, call in enumerate(workload.calls[: options.calls]):
-                if self.draws_row_major and index:  # a compiler may also draw numbers that it does not use
-                    devices.seed_everything(self.case.seed + options.reseeding + index * CALL_SEEDS)
                 wanted = only[index] if only else None
                 around = contexts if index else contexts.with_innermost(watch)
                 with training.accumulated_gradients(workload.model if self.has_own_backward else None) as own:

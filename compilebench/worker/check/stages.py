@@ -262,7 +262,7 @@ def _jitter(number: int, evidence: Evidence, of_results: bool = False) -> Eviden
             evidence.is_short_of_memory(error)
             note = f"ties could not be told from faults: jitter raised {error}"
             return replace(evidence, can_jitter=False).with_note(note)
-    return evidence.with_noise(NoiseRun(traces[0], opposite=traces[1]))
+    return evidence.with_noise(NoiseRun(traces[0], opposite=traces[1], is_smooth=of_results))
 
 
 def _sees_less_than(ulps: float, verdict: Verdict) -> bool:

@@ -25,6 +25,7 @@ class NoiseRun(NamedTuple):
     trace: Trace
     opposite: Trace | None = None  # for a jittered run, the one with every operand moved the other way
     is_whole: bool = False  # it recorded everything, and not only what eager changed
+    is_smooth: bool = False  # of a jittered pair, only the gradual response counts, and no tie or ReLU
 
 
 class Ties(NamedTuple):
@@ -106,14 +107,14 @@ def widened(eager: EagerRun, so_far: Tolerances, run: NoiseRun) -> Tolerances:
         expected, differences = eager.trace[call].get(key), []
         for snapshot in (trace[call].get(key) for trace in traces):
             if not snapshot or not expected or snapshot.form != expected.form:
-                forms.add(place)
+                forms.update(() if run.is_smooth else [place])
             elif snapshot.values is not None and expected.values is not None:
                 ours, theirs = snapshot.values.cpu(), expected.values.cpu()
                 if snapshot.is_offset:
                     differences.append(ours.float())
                 elif ours.is_floating_point():
                     differences.append((ours.float() if ours.dtype in HALF else ours) - theirs)
-                elif ours.numel():
+                elif ours.numel() and not run.is_smooth:
                     ties[place] = _ties(ours, theirs, ties.get(place))
         if len(differences) < len(traces) or not (tolerance := so_far.at(eager, place)):
             continue
@@ -122,6 +123,9 @@ def widened(eager: EagerRun, so_far: Tolerances, run: NoiseRun) -> Tolerances:
         else:
             up, down = differences
             kinks = policy.kink_weight * tolerance.measure(up + down)
+            if run.is_smooth:  # an element that jumped moved one way only, or much further one way
+                is_gradual = (up + down).abs() <= (up - down).abs() / 2
+                up, down, kinks = up * is_gradual, down * is_gradual, 0 * kinks
             slope = (
                 policy.slope_weight / (2 * policy.jitter_for(eager.precision)) * tolerance.measure(up - down)
             )

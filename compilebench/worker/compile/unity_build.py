@@ -8,7 +8,6 @@ import contextvars
 import json
 import os
 import re
-import shutil
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from compilebench.system import machine
-from compilebench.system.files import digest
+from compilebench.system.files import digest, write_atomically
 from compilebench.worker.compile.build_pool import BuildPool
 from compilebench.worker.internals import cpp
 
@@ -127,10 +126,14 @@ class Builder:
     def _build_in_pool(self, pool: BuildPool, kernels: list[Kernel]) -> None:
         """If any kernel in the unit does not compile, each case is left to build its own."""
         first = kernels[0]
+        self._on_use()  # already, so that a hang in another case's kernel leads to a stock build of this one
         with pool.turn(digest(first.kind.encode()), {each.key: each.source for each in kernels}) as taken:
             for unit in _units([replace(first, source=source) for source in taken.values()]):
                 with contextlib.suppress(Exception):  # this case's own folder goes when the case does
-                    self._enter(unit, Path(shutil.copy(_build_together(unit), pool.folder)))
+                    library = _build_together(unit)
+                    # Never in place, since a case may have loaded an earlier build of the same unit.
+                    write_atomically(pool.folder / library.name, library.read_bytes())
+                    self._enter(unit, pool.folder / library.name)
 
     def _enter(self, kernels: list[Kernel], library: Path) -> None:
         self._index.mkdir(parents=True, exist_ok=True)

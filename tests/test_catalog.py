@@ -11,6 +11,7 @@ from records import call
 
 from compilebench.catalog.suites import find_suites
 from compilebench.cli.list import list_models
+from compilebench.cli.run import run as run_command
 from compilebench.errors import UserError
 
 
@@ -53,7 +54,7 @@ def test_an_installed_package_adds_a_suite(cli, tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "models: Field required"),
+        ("", "lists no models"),
         ("[models]", "lists no models"),
         ("[models.a", "not valid TOML"),
         ("[models.a]", "models.a needs build"),
@@ -62,6 +63,21 @@ def test_an_installed_package_adds_a_suite(cli, tmp_path):
         ('[models.a.b]\nbuild = "n.py:f"', "Quote a model's name"),
         ('[models.a]\nbuild = "n.py:f"\nbatch = 0', "greater than 0"),
         ('[models.a]\nlike = "b"', "unknown earlier model"),
+        ('[models.a]\nbuild = "n.py:f"\nbatch = true', "batch: write a whole number"),
+        ('[models.a]\nbuild = "n.py:f"\ncost_s = inf', "cost_s"),
+        ('[models.a]\nbuild = "n.py:f"\nmemory_gb = inf', "memory_gb"),
+        ('[models.a]\nbuild = "n.py:f"\ndtypes = []', "would never run"),
+        ('[models.a]\nbuild = "n.py:f"\nmodes = "inference"', "modes: write a list"),
+        ('[models.a]\nbuild = "n.py:f"\nneeds = "numpy>=1"', "without a version"),
+        ('[models.""]\nbuild = "n.py:f"', "empty name"),
+        (
+            "# \u201cours\u201d\n[models.a]\nbuild = \u201cn.py:f\u201d",
+            "Line 3 has a left double",
+        ),
+        ('[models.a]\nbuild\xa0= "n.py:f"', "Line 2 has a no-break space"),
+        ("[models.a]".encode("utf-16-be").decode(), "not UTF-8"),
+        pytest.param("a = " + "[" * 5000 + "]" * 5000, "nested too deeply", id="deep"),
+        pytest.param("a = " + "9" * 5000, "not valid TOML", id="long number"),
     ],
 )
 def test_a_bad_catalog_is_refused_with_the_cause(tmp_path, text, cause):
@@ -74,6 +90,14 @@ def test_a_catalog_saved_on_windows_reads_like_a_clean_one(tmp_path):
     (tmp_path / "mine.TOML").write_bytes(b'\xef\xbb\xbf[models.a]\r\nbuild = "n.py:f"\r\n')
     (suite,) = find_suites(["mine.TOML"], str(tmp_path))
     assert suite.entry("a").build == f"{tmp_path}/n.py:f"
+
+
+@pytest.mark.parametrize(
+    "words", [("--suite", "~mine.toml"), ("--model", "~net.py:build"), ("--profile", "~mine.toml:nightly")]
+)
+def test_a_tilde_that_names_no_home_is_part_of_the_files_name(words):
+    with pytest.raises(UserError, match=r"cannot read .*~"):
+        run_command.main(words, standalone_mode=False)
 
 
 def test_upstreams_names_for_suites_are_accepted():

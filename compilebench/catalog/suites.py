@@ -12,6 +12,7 @@ from compilebench.records.case import USER_SUITE
 from compilebench.records.options import SOURCE_DIR_FLAG, SOURCE_DIR_NOUN
 from compilebench.records.suite import Entry, Suite
 from compilebench.records.target import absolute
+from compilebench.system.paths import expanded
 from compilebench.system.toml_file import read_toml
 
 ENTRY_POINT_GROUP = "compilebench.suites"
@@ -35,7 +36,7 @@ def find_suites(
     for text in texts:
         is_every = text.lower() == EVERY_SUITE
         for name in suite_names() if is_every else [text]:
-            suite = _from_file(Path(directory, Path(name).expanduser())) if is_file(name) else installed(name)
+            suite = _from_file(Path(directory, expanded(name))) if is_file(name) else installed(name)
             if is_every and not suite.catalog.models:  # it is only a zoo, which must be asked for by name
                 continue
             if found.setdefault(suite.name, suite).file != suite.file:

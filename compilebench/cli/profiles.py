@@ -1,6 +1,5 @@
 """`--profile NAME`: options from a TOML file, which the command line overrides."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ from click.core import ParameterSource
 from compilebench.cli import upstream_flags
 from compilebench.cli.run_options import OFF
 from compilebench.errors import UserError, unknown
+from compilebench.system.paths import expanded
 from compilebench.system.toml_file import read_toml
 
 FILE = "compilebench.toml"
@@ -51,7 +51,7 @@ def _apply(context: click.Context, _: click.Parameter, text: str | None) -> None
     if text is None:
         return
     file, _colon, name = text.rpartition(":")
-    path = Path(file or FILE).expanduser()
+    path = expanded(file or FILE)
     profiles = read_toml(path).get("profile", {}) if text != TUNE or path.exists() else {}
     if text == TUNE and isinstance(profiles, dict):  # the user's own profile of this name wins
         profiles = {TUNE: {TUNE: True}} | profiles

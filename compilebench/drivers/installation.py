@@ -14,6 +14,7 @@ from compilebench.drivers import lending
 from compilebench.errors import UserError
 from compilebench.runs import folder
 from compilebench.sweep.interpreter import Interpreter
+from compilebench.system.paths import expanded
 
 EITHER = "a Python interpreter, or a folder that holds torch/"
 ERROR = "Error: "  # as `cli/main.py` prints it
@@ -22,7 +23,7 @@ COMPLETED = (0, 1)  # the exit codes of a run that has a result for each case
 
 def located(text: str) -> Path:
     """Links are not followed, since a virtual environment's interpreter is one."""
-    path = Path(os.path.expanduser(text))  # noqa: PTH111, since Path's raises for an unknown user
+    path = expanded(text)
     if not (found := path if text and path.exists() else shutil.which(text)):
         raise UserError(f"{text} does not exist. Name {EITHER}.")
     return Path(found).absolute()

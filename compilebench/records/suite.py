@@ -1,14 +1,17 @@
 """A suite's catalog: everything known about each of its models, as data."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from compilebench.records.base import Record
 from compilebench.records.case import Cast, Mode, TensorDtype
+
+Cost = Annotated[float, Field(gt=0, le=1e9)]  # bounded, so that a plan can add and scale them
 
 
 class BatchSizes(Record):
@@ -34,13 +37,24 @@ class Entry(Record):
     fast: bool = True  # false leaves it out of --fast, whatever it costs
     fast_variant: str = ""  # how --fast shrinks it
     # Measured under --fast. They decide the order, and how many cases start at once.
-    cost_s: PositiveFloat = 30.0
-    memory_gb: PositiveFloat = 1.0
+    cost_s: Cost = 30.0
+    memory_gb: Cost = 1.0
 
     @field_validator("batch", mode="before")
     @classmethod
     def _one_size_for_all(cls, value: object) -> object:
-        return dict.fromkeys(BatchSizes.model_fields, value) if isinstance(value, int) else value
+        if isinstance(value, dict | BatchSizes | None):
+            return value
+        if type(value) is not int or value < 1:
+            raise ValueError("write a whole number greater than 0, or { cpu = 8, gpu = 64, fast = 2 }")
+        return dict.fromkeys(BatchSizes.model_fields, value)
+
+    @field_validator("needs")
+    @classmethod
+    def _only_a_name(cls, value: str) -> str:
+        if not re.fullmatch(r"[\w.-]*", value):
+            raise ValueError("write the name of one distribution, without a version")
+        return value
 
     def over(self, other: "Entry") -> "Entry":
         """What this entry leaves out is taken from `other`."""

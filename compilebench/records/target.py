@@ -12,6 +12,7 @@ from typing import Any
 
 from compilebench.errors import UserError, unknown
 from compilebench.system.files import digest
+from compilebench.system.paths import expanded
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,7 @@ class Target:
         if text.endswith(".py"):
             raise UserError(f"{text} names a file but no function in it. Write {text}:FUNCTION.")
         file, _, attribute = text.rpartition(":")
-        return (
-            cls(Path(directory, Path(file).expanduser()).absolute(), attribute)
-            if file.endswith(".py")
-            else None
-        )
+        return cls(Path(directory, expanded(file)).absolute(), attribute) if file.endswith(".py") else None
 
     def __str__(self) -> str:
         return f"{self.path}:{self.attribute}"

@@ -12,6 +12,7 @@ from compilebench.catalog.suites import find_suites, installed, is_file, suite_n
 from compilebench.errors import UserError
 from compilebench.records.options import SOURCE_DIR_NOUN, Options, Selection
 from compilebench.records.target import Target, module_file
+from compilebench.system.paths import expanded
 
 NUMBER_OR_SWITCH = re.compile(r"[\w.]+=(true|false|none|-?\d[\d.]*(e[+-]?\d+)?)", re.IGNORECASE)
 WORD = re.compile(r"[\w.:+-]*")
@@ -84,4 +85,4 @@ def _code(kind: str, text: str, directory: str) -> Item:
 
 
 def _path(text: str, directory: str) -> Path:
-    return Path(directory, os.path.expanduser(text))  # noqa: PTH111, since Path's raises for an unknown user
+    return Path(directory, expanded(text))

@@ -1,6 +1,7 @@
 """From a name to a transformers class and its config: a class name, a hub id or a local folder."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ def resolve(name: str, args: dict[str, Any], may_download: bool) -> Source:
     """Only a hub id outside the catalog downloads anything here, and then only its config."""
     if "architecture" not in args and not _architecture(name) and (_is_folder(name) or _is_hub_id(name)):
         with offline() if _is_folder(name) and not may_download else contextlib.nullcontext():
-            return _published(str(Path(name).expanduser()))
+            return _published(_expanded(name))
     name = args.get("architecture", name)
     if not (architecture := _architecture(name)):
         raise unknown("transformers class", name, dir(transformers))
@@ -92,7 +93,11 @@ def _architecture(name: str) -> Any:
 
 
 def _is_folder(name: str) -> bool:
-    return (Path(name).expanduser() / "config.json").is_file()
+    return Path(_expanded(name), "config.json").is_file()
+
+
+def _expanded(name: str) -> str:
+    return str(Path(os.path.expanduser(name)))  # noqa: PTH111, since Path's raises for an unknown user
 
 
 def _is_hub_id(name: str) -> bool:

@@ -10,6 +10,7 @@ from records import DATA, call, key, ours, result, timed, too_slow, write_nights
 
 from compilebench.analysis.timeline import events
 from compilebench.cli.check import check
+from compilebench.cli.compare import compare
 from compilebench.cli.show import show
 from compilebench.errors import UserError
 from compilebench.records.result import Fingerprint, Skip
@@ -109,6 +110,13 @@ def test_a_damaged_result_costs_only_its_case(tmp_path, capsys, change):
     edit(run, "cases/*.json", change)
     assert folder.read(run).results[0].skip is Skip.UNFINISHED
     assert "is damaged" in capsys.readouterr().err
+
+
+def test_what_an_old_run_did_not_record_of_its_torch_is_no_difference(tmp_path):
+    lists = {"core_operators": ("aten.mm",), "debugging_backends": ("aot_eager",)}
+    old = write_run(tmp_path / "old", [result("m")])
+    new = write_run(tmp_path / "new", [result("m")], lists)
+    assert "Nothing that both runs recorded differs." in call(compare, old, new)[1]
 
 
 def test_show_names_the_stage_that_decided(tmp_path):

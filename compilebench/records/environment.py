@@ -97,14 +97,15 @@ class Environment(Record):
 
 def differences(then: Environment, now: Environment) -> list[str]:
     """A line for each thing that is not the same."""
-    facts = options.changes(_facts(then), _facts(now))
-    return facts + torch_source.changes(then.torch_source, now.torch_source)
+    changed = options.changes(facts(then), facts(now))
+    return changed + torch_source.changes(then.torch_source, now.torch_source)
 
 
-def _facts(environment: Environment) -> dict[str, Any]:
+def facts(environment: Environment) -> dict[str, Any]:
+    """By name, apart from torch's source and the lists that follow from it."""
     of_torch = {"torch_source", "core_operators", "debugging_backends"}
-    facts = environment.model_dump(exclude={"libraries", "variables", *of_torch})
-    return facts | environment.libraries | environment.variables
+    plain = environment.model_dump(exclude={"libraries", "variables", *of_torch})
+    return plain | environment.libraries | environment.variables
 
 
 def result_variables() -> dict[str, str]:

@@ -17,6 +17,7 @@ from compilebench.analysis.changes import (
 from compilebench.analysis.comparison import Comparison
 from compilebench.analysis.pairing import name_of
 from compilebench.records import torch_source
+from compilebench.records.environment import facts
 from compilebench.runs.folder import Manifest
 from compilebench.runs.rows import Metric, Row
 from compilebench.text import one_line, one_line_each
@@ -87,11 +88,9 @@ def _opening(comparison: Comparison) -> Iterator[str]:
 
 def _facts(manifest: Manifest) -> dict[str, object]:
     """The settings, the user's files, and the environment apart from torch's source."""
-    environment = manifest.environment.model_dump(exclude={"torch_source"})
-    groups = environment.pop("libraries") | environment.pop("variables")
     settings = {f"--{name.replace('_', '-')}": value for name, value in manifest.options.settings}
     sources = {f"the content of {name}": content[:8] for name, content in manifest.sources.items()}
-    return {**environment, **groups, **settings, **sources}
+    return {**facts(manifest.environment), **settings, **sources}
 
 
 def _labels(cases: list[CaseChange]) -> dict[str, str]:

@@ -34,11 +34,13 @@ def load(case: Case, entry: Entry) -> Workload:
         raise SkipError(
             f"torch's table does not list it for {name} {case.mode} on {case.device}", Skip.NOT_APPLICABLE
         )
-    if operator.has_nondeterministic_output and operator.supports_autograd:  # so it does compute something
+    # Before torch 2.13 the table does not say so.
+    is_undefined = getattr(operator, "has_nondeterministic_output", "empty" in operator.name.split("_"))
+    if is_undefined and operator.supports_autograd:  # so it does compute something
         raise SkipError(
             "a part of its result is undefined, and torch does not say which", Skip.NOT_APPLICABLE
         )
-    function = _initialised(operator.op) if operator.has_nondeterministic_output else operator.op
+    function = _initialised(operator.op) if is_undefined else operator.op
     dtype = getattr(torch, name)
     candidates = samples.candidates(operator, case.device, dtype, case.training, case.seed, choosing.CHOSEN)
     chosen, is_constant = choosing.choose(function, candidates, case.training)
@@ -48,9 +50,7 @@ def load(case: Case, entry: Entry) -> Workload:
     model = _on_each(function, [sample.differentiable for sample in chosen])
     calls = [Call(draws, {}) for draws in zip(*(sample.draws for sample in chosen), strict=True)]
     workload = Workload(model, tuple(calls), varied=True, is_as_called=True, is_operator=True)
-    notes = (
-        "its values are not defined, so only its form was compared",
-    ) * operator.has_nondeterministic_output
+    notes = ("its values are not defined, so only its form was compared",) * is_undefined
     # Error inputs are the same for every dtype.
     has_refusals = name == entry.dtypes[0] and not case.training
     refusals = samples.refusals(operator, case.device) if has_refusals else ()

@@ -143,3 +143,10 @@ def build():
     assert cli("operators", "run", "--out", "ops.csv").code == 0
     first = read_csv(tmp_path / "ops.csv")[0]
     assert (first["operator"], first["blocks"]) == ("aten.gelu", "mine.py:build")
+
+
+def test_a_dynamic_operator_keeps_the_sizes_of_its_samples(check):
+    graphs = []
+    found = check("native_batch_norm", lambda gm, _: graphs.append(gm.code) or gm.forward, dynamic=True)
+    assert (found.status, found.calls_checked) == ("pass", 4)
+    assert "SymInt" in graphs[0]

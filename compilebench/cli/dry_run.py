@@ -31,7 +31,7 @@ def print_plan(request: Request, progress: SweepProgress, baseline: Run | None) 
     progress.say("\n".join(lines))
     limits, todo = session.limits(settings), [item for item in planned if not item.skip]
     costs = [item.cost_s for item in todo]
-    held = [limits.share(session.demand_of(item)) for item in todo]
+    held = [limits.share(session.demand(item.case, item.memory_bytes)) for item in todo]
     machine_s = sum(cost * part for cost, part in zip(costs, held, strict=True))
     slots = round(sum(costs) / machine_s) if machine_s else limits.cores
     total = timedelta(seconds=round(START_UP_S + max(machine_s, *costs, 0)))

@@ -52,7 +52,7 @@ class Slot(Generic[T, W]):
     demand: Demand
     worker: W
     card: str | None = None
-    active_s: float = 0.0  # without its pauses, and its waits for the card
+    active_s: float = 0.0  # without its pauses, and its waits for the card or for a core
     waited_s: float = 0.0
     memory_bytes: int = 0
     unshared_bytes: int = 0
@@ -122,7 +122,7 @@ class Scheduler(Generic[T, W]):
         self._wait([slot.worker for slot in active])
         elapsed = min(self._clock() - began, LONGEST_STEP_S)
         for slot in active:
-            slot.charge(elapsed)
+            slot.charge(elapsed * min(1.0, self._limits.cores / len(active)))
             slot.worker.poll(alone=len(active) == 1)
             self._enforce_limits(slot)
         self._relieve_memory_pressure()

@@ -101,7 +101,10 @@ def plan_calls(workload: Workload, case: Case, refused: frozenset[Addition]) -> 
         (Addition.BATCH_SIZES, case.varies_shapes, inputs.other_batch_sizes),
         (Addition.LENGTHS, case.dynamic and not case.dynamic_batch_only, inputs.other_lengths),
     ):
-        for call in resize(first, shared) if varies and addition not in refused else ():
+        # A sample's sizes belong together, and some operators read out of bounds rather than check that.
+        for call in (
+            resize(first, shared) if varies and addition not in refused and not workload.is_operator else ()
+        ):
             is_redrawn = Addition.FRESH_DATA not in refused
             calls.append((inputs.redrawn(call, generator, shared) if is_redrawn else call, addition))
 

@@ -11,6 +11,7 @@ from records import DATA, call, key, ours, result, timed, too_slow, write_nights
 from compilebench.analysis.timeline import events
 from compilebench.cli.check import check
 from compilebench.cli.compare import compare
+from compilebench.cli.operators import operators
 from compilebench.cli.show import show
 from compilebench.errors import UserError
 from compilebench.records.result import Fingerprint, Skip
@@ -130,6 +131,7 @@ def test_show_names_the_stage_that_decided(tmp_path):
         ("format-1", "1 of 2 passed, 1 fail_accuracy"),
         ("format-2", "2 of 3 passed, 1 fail_accuracy, 1 skipped"),
         ("format-3", "1 of 1 passed"),
+        ("format-4", "2 of 2 passed"),
     ],
 )
 def test_a_stored_run_of_each_format_opens(name, tally):
@@ -140,6 +142,10 @@ def test_the_code_and_the_coverage_of_format_3_open():
     run = folder.read(DATA / "format-3")
     assert "tanh" in folder.read_code(run.path, run.manifest.cases[0])
     assert run.read_coverage().files["torch/_dynamo/polyfills/builtins.py"].functions[34] == 2
+
+
+def test_the_operators_of_format_4_open():
+    assert "2 of the 3 in core ATen" in call(operators, DATA / "format-4")[1]
 
 
 def test_a_stored_table_of_format_2_reads_like_its_records(tmp_path):

@@ -6,7 +6,6 @@ import sys
 from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -16,13 +15,14 @@ from test_scheduler import Machine, Script
 
 from compilebench.records import protocol
 from compilebench.records.case import Case
-from compilebench.records.options import Settings
+from compilebench.records.options import Options, Settings
 from compilebench.records.protocol import Accelerator
 from compilebench.records.result import Result
 from compilebench.records.suite import Entry
 from compilebench.sweep import accelerators
 from compilebench.sweep.case_process import CaseProcess
 from compilebench.sweep.family_memory import FamilyMemory
+from compilebench.sweep.request import Request
 from compilebench.sweep.resources import Limits, Placement
 from compilebench.sweep.session import Session
 from compilebench.worker import setup
@@ -80,7 +80,7 @@ def server(tmp_path):
 def session_with(server, cards, device="cuda"):
     environment = protocol.Environment.model_construct(device=device, cores=16)
     server.report = protocol.EnvironmentReport(environment, {}, {}, accelerators=cards)
-    return Session(SimpleNamespace(query=protocol.EnvironmentQuery()), server, print, "")
+    return Session(Request(Options(), ".", (), [], {}, ()), server, print, "")
 
 
 @pytest.mark.parametrize(

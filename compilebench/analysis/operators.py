@@ -80,24 +80,29 @@ def _at_fault(
     """Each failure with the operators to blame. Only cases of one configuration bear on each other."""
     cleared: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
     for result in filter(None, results):
-        cleared[result.case.configuration] |= result.operators.names if result.operators else set()
+        cleared[_configuration(result)] |= result.operators.names if result.operators else set()
     failed = [result for result in results if not result]
     own = {
-        each.case.id: triaged.get(each.case.id) or _only_suspect(each, cleared[each.case.configuration])
+        each.case.id: triaged.get(each.case.id) or _only_suspect(each, cleared[_configuration(each)])
         for each in failed
     }
     # A model gives an operator no error input, and Dynamo runs one eagerly if it cannot trace it.
     blocking: defaultdict[tuple[object, ...], set[str]] = defaultdict(set)
     for each in failed:
         if each.is_operator and each.status in TRIAGED and not (each.wrong and each.wrong.error_input):
-            blocking[each.case.configuration, each.status].update(own[each.case.id])
+            blocking[_configuration(each), each.status].update(own[each.case.id])
 
     def blamed(result: Result) -> Collection[str]:
         assert result.operators
-        inferred = blocking[result.case.configuration, result.status] & result.operators.names
+        inferred = blocking[_configuration(result), result.status] & result.operators.names
         return own[result.case.id] or (() if result.is_operator else inferred)
 
     return [(result, blamed(result)) for result in failed]
+
+
+def _configuration(result: Result) -> tuple[str, ...]:
+    """With the dtype that ran, which the id of a user's model leaves as native."""
+    return result.case.model_copy(update={"dtype": result.dtype or result.case.dtype}).configuration
 
 
 def _only_suspect(result: Result, cleared: set[str]) -> set[str]:

@@ -1,5 +1,6 @@
 """A command whose --help lists its options under headings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -16,6 +17,7 @@ class Command(upstream_flags.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         listed = [option for options in self._sections.values() for option in options]
         others = [each for each in self.get_params(ctx) if each not in listed]
-        for heading, options in (*self._sections.items(), ("Other options", others)):
+        sections: dict[str, Sequence[click.Parameter]] = {**self._sections, "Other options": others}
+        for heading, options in sections.items():
             with formatter.section(heading):
                 formatter.write_dl([record for each in options if (record := each.get_help_record(ctx))])

@@ -190,7 +190,8 @@ def _failure_lines(group: list[Result], run: Run, found: dict[str, Triaged]) -> 
 
 def _table(results: list[Result], labels: list[str], run: Run, width: int) -> Grid:
     headings = [ERROR_RATIO, "sensitivity"]
-    if not run.manifest.options.settings.accuracy:
+    has_only_operators = {result.is_operator for result in results if result.operators} == {True}
+    if not run.manifest.options.settings.accuracy and not has_only_operators:
         headings = [ERROR_RATIO, SPEEDUP, *((EAGER, COMPILED) if width >= WIDE else ()), WALL, CPU]
     columns = [Column("model"), Column("status", folds=False)]
     columns += [Column(heading, folds=False, is_figure=True) for heading in headings]

@@ -47,6 +47,7 @@ class CaseProcess:
         self._used_unity_build = False
         self._hung_up = False
         self._server = server
+        self._has_toolchain = task.case.device in server.prepared_devices
         self._disks = disks
         self._shortage: disk.DiskFullError | None = None
         self._clock = protocol.PausableClock(task.folder)
@@ -119,8 +120,8 @@ class CaseProcess:
 
     @property
     def needs_toolchain(self) -> bool:
-        """Its backend has called Inductor before Inductor's toolchain was prepared."""
-        return self.reached_inductor and self.task.case.device not in self._server.prepared_devices
+        """Its backend has called Inductor, and it was forked before Inductor's toolchain was prepared."""
+        return self.reached_inductor and not self._has_toolchain
 
     def is_over(self) -> bool:
         is_done = self.finished or self.needs_toolchain or time.monotonic() > self._kill_at

@@ -228,7 +228,7 @@ class Session:
             if self._late_error and process.reached_inductor and process.result.status is Status.FAIL_TO_RUN:
                 raise self._late_error
             yield slot
-        if unprepared:
+        if unprepared := unprepared - self.server.prepared_devices:
             for slot in scheduler.slots:
                 slot.set_paused(True)
             try:

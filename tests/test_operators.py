@@ -29,7 +29,7 @@ def net():
 def test_a_row_has_its_operators_by_pass_with_their_dtypes():
     found = compilebench.check(net, backend="eager", training=True, dtype="amp-bfloat16").operators
     assert found.forward["aten.gelu"] == found.backward["aten.gelu_backward"] == ("bfloat16",)
-    assert "aten.gelu_backward" not in found.forward
+    assert found.forward.keys() == {"aten._to_copy", "aten.t", "aten.addmm", "aten.gelu"}
     assert "aten.t" in found.views and "aten.addmm" not in found.views
 
 

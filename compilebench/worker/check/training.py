@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from compilebench.worker import devices
+from compilebench.worker import devices, internals
 from compilebench.worker.check.distance import pieces
 from compilebench.worker.check.trace import Step
 from compilebench.worker.internals.dynamo import untraced
@@ -67,22 +67,24 @@ class UpstreamGradients:
         key, device, dtype = use
         period, shape = self._drawn[key]
         repeats = math.ceil(shape.numel() / PERIOD)
-        return period.to(device, dtype).repeat(repeats)[: shape.numel()].view(shape).detach()
+        with internals.without_dispatch_modes():
+            return period.to(device, dtype).repeat(repeats)[: shape.numel()].view(shape).detach()
 
     def _draw(self, label: str, root: torch.Tensor, largest: int) -> tuple[object, ...]:
         """Returns the key under which it is kept."""
         key = label, root.shape, root.is_complex(), largest
         if key not in self._drawn:
-            generator = torch.Generator().manual_seed(zlib.crc32(label.encode()))
-            count = min(root.numel(), PERIOD)
-            shape = (count, 2) if root.is_complex() else (count,)
-            # In sixteenths, which every float type holds exactly, and never zero.
-            drawn = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
-            drawn = (drawn * 8).floor().add(0.5) / 8
-            # Each output weighs about the same, or a loss would be lost beside a million logits.
-            drawn *= min(LARGEST_WEIGHT, 2 ** int(math.log2(max(largest, 1) / max(root.numel(), 1)) / 2))
-            period = torch.view_as_complex(drawn) if root.is_complex() else drawn
-            self._drawn[key] = period.to(root.device), root.shape
+            with internals.without_dispatch_modes():
+                generator = torch.Generator().manual_seed(zlib.crc32(label.encode()))
+                count = min(root.numel(), PERIOD)
+                shape = (count, 2) if root.is_complex() else (count,)
+                # In sixteenths, which every float type holds exactly, and never zero.
+                drawn = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+                drawn = (drawn * 8).floor().add(0.5) / 8
+                # Each output weighs about the same, or a loss would be lost beside a million logits.
+                drawn *= min(LARGEST_WEIGHT, 2 ** int(math.log2(max(largest, 1) / max(root.numel(), 1)) / 2))
+                period = torch.view_as_complex(drawn) if root.is_complex() else drawn
+                self._drawn[key] = period.to(root.device), root.shape
         return key
 
 

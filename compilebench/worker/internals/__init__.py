@@ -17,7 +17,7 @@ from unittest import mock
 import torch
 import torch._dynamo
 import torch._inductor.config
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 __all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only"]
@@ -67,6 +67,11 @@ def core_operators() -> tuple[str, ...]:
     overloads = (name.partition(".") for namespace, _, name in names if namespace == "aten")
     found = (getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in overloads)
     return tuple(sorted({str(each.overloadpacket) for each in found if torch.Tag.core in each.tags}))
+
+
+def without_dispatch_modes() -> AbstractContextManager[Any]:
+    """Around compilebench's own operators, which must not be taken for the model's."""
+    return _disable_current_modes()
 
 
 def autograd_node_count() -> int:
